@@ -1,0 +1,1 @@
+"""Folders, settings, profiles, trust and prompt templates."""

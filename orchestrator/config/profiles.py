@@ -1,0 +1,176 @@
+"""From a profile or a model's name to the endpoint and account that will answer."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+
+from orchestrator.config.schema import Api, ModelTable, ProfileTable, ProviderTable
+from orchestrator.config.settings import Settings
+from orchestrator.core.errors import PayerUnknown, UsageError
+from orchestrator.core.records import RunOptions
+from orchestrator.core.text import suggest
+
+_PREDEFINED: dict[str, tuple[Api, str]] = {
+    "anthropic": ("anthropic", "https://api.anthropic.com"),
+    "openai": ("openai-responses", "https://api.openai.com/v1"),
+}
+_STANDARD = {
+    "small": {"anthropic": "claude-haiku-5-5", "openai": "gpt-6-luna"},
+    "medium": {"anthropic": "claude-sonnet-5-6", "openai": "gpt-6.2-sol"},
+    "big": {"anthropic": "claude-opus-5-6", "openai": "gpt-6.3-astra"},
+}
+_DOCTOR = "See what is configured: orchestrator doctor"
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    api: Api
+    base_url: str
+    key_env: str | None
+    key: str = field(repr=False)
+
+    @property
+    def account(self) -> str:
+        """Two providers with one host and one key are one account, whatever they are called."""
+        return hashlib.sha256(f"{self.base_url.rstrip('/').removesuffix('/v1')} {self.key}".encode()).hexdigest()[:16]
+
+    @property
+    def payer(self) -> str:
+        host = re.sub(r"^\w+://(.*@)?|/.*", "", self.base_url)
+        return f"{host}, with {f'the key in {self.key_env}' if self.key_env else 'no key'}"
+
+
+@dataclass(frozen=True)
+class Model:
+    provider: Provider
+    name: str
+    effort: str | None
+    table: ModelTable = field(compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.provider.name}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Resolved:
+    models: tuple[Model, ...]  # the first choice, then its fallbacks
+    origin: str
+
+
+class Profiles:
+    def __init__(self, settings: Settings, options: RunOptions) -> None:
+        self._settings = settings
+        self._config = settings.config
+        self._options = options
+
+    @property
+    def names(self) -> list[str]:
+        return list(_STANDARD | self._config.profiles)
+
+    @property
+    def key_variables(self) -> set[str]:
+        named = {table.api_key_env for table in self._config.providers.values() if table.api_key_env}
+        return named | {f"{name.upper()}_API_KEY" for name in _PREDEFINED}
+
+    @property
+    def secrets(self) -> list[str]:
+        return [key for name in self.key_variables if (key := self._settings.environ.get(name, "").strip())]
+
+    def validate(self) -> None:
+        """Refuse every name that leads nowhere, used or not. Keys are needed only once they are used."""
+        for name in self._config.providers:
+            self._provider(name, self._settings.origin("providers", name))
+        for name, table in self._config.profiles.items():
+            for key, references in (("model", [table.model] if table.model else []), ("fallback", table.fallback)):
+                for reference in references:
+                    self.split(reference, self._settings.origin("profiles", name, key))
+        for reference in self._config.models:
+            self.split(reference, self._settings.origin("models", reference))
+        if self._options.model:
+            self.split(self._options.model)
+        if self._options.profile:
+            self._profile(self._options.profile)
+        if self._options.provider and self._options.provider not in _PREDEFINED:
+            raise UsageError(
+                f"{self._settings.origin('provider')}: provider chooses between {' and '.join(_PREDEFINED)}.",
+                "For any other, name its model in [profiles.medium].",
+            )
+        if leaked := self.key_variables.intersection(self._config.sandbox.env):
+            place = self._settings.origin("sandbox", "env")
+            raise UsageError(f"{place}: {min(leaked)} holds a provider's key, which agents never see.", "Remove it.")
+
+    def resolve(self, profile: str | None = None, model: str | None = None, effort: str | None = None) -> Resolved:
+        name = profile or self._options.profile or "medium"
+        table = self._profile(name)
+        if reference := model or self._options.model:
+            origin = "the call" if model else self._settings.origin("model") or "--model"
+            return Resolved((self._model(reference, effort),), origin)
+        if table.model:
+            first, origin = table.model, self._settings.origin("profiles", name, "model") or ""
+        elif name in _STANDARD:
+            payer = self.payer(name)
+            first, origin = f"{payer}/{_STANDARD[name][payer]}", f"the default for {payer}"
+        else:
+            raise UsageError(f"{self._settings.origin('profiles', name)}: profile '{name}' names no model.", _DOCTOR)
+        return Resolved(tuple(self._model(each, effort or table.effort) for each in (first, *table.fallback)), origin)
+
+    def keyed(self) -> list[str]:
+        """The predefined providers that have a key."""
+        return [name for name in _PREDEFINED if self._provider(name).key]
+
+    def payer(self, profile: str) -> str:
+        if self._options.provider:
+            return self._options.provider
+        keyed = self.keyed()
+        if len(keyed) > 1:
+            raise PayerUnknown(keyed)
+        if not keyed:
+            raise UsageError(
+                f"No model is configured for the profile '{profile}'.",
+                f"Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or give [profiles.{profile}] a model in your config.",
+                "Then check with: orchestrator doctor",
+                "Or try it with no key: orchestrator demo",
+            )
+        return keyed[0]
+
+    def split(self, reference: str, place: str | None = None) -> tuple[Provider, str]:
+        provider, _, name = reference.partition("/")
+        if not name:
+            example = f"anthropic/{_STANDARD['medium']['anthropic']}"
+            raise UsageError(f"{_at(place)}'{reference}' is not PROVIDER/MODEL, as in {example}.", _DOCTOR)
+        return self._provider(provider, place), name
+
+    def _profile(self, name: str) -> ProfileTable:
+        if name not in self.names:
+            raise UsageError(f"Unknown profile '{name}'. {suggest(name, self.names)}", _DOCTOR)
+        return self._config.profiles.get(name) or ProfileTable()
+
+    def _model(self, reference: str, effort: str | None) -> Model:
+        provider, name = self.split(reference)
+        if provider.key_env and not provider.key:
+            raise UsageError(f"{reference} needs a key in {provider.key_env}, which is not set.", _DOCTOR)
+        if not re.fullmatch(r"[ -~]*", provider.key):
+            raise UsageError(f"{provider.key_env} holds characters that no key has.", "Copy the key again.")
+        return Model(provider, name, effort, self._config.models.get(reference) or ModelTable())
+
+    def _provider(self, name: str, place: str | None = None) -> Provider:
+        known = _PREDEFINED | self._config.providers
+        if name not in known:
+            raise UsageError(f"{_at(place)}unknown provider '{name}'. {suggest(name, known)}", _DOCTOR)
+        environ = self._settings.environ
+        table = self._config.providers.get(name) or ProviderTable()
+        api, url, key_env = table.api, table.base_url, table.api_key_env
+        if name in _PREDEFINED:
+            api = api or _PREDEFINED[name][0]
+            url = url or environ.get(f"{name.upper()}_BASE_URL") or _PREDEFINED[name][1]
+            key_env = key_env or f"{name.upper()}_API_KEY"
+        if not api or not url:
+            raise UsageError(f"{_at(place)}provider '{name}' needs both api and base_url.", _DOCTOR)
+        if not re.fullmatch(r"https?://(\S+@)?([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/\S*)?", url):
+            raise UsageError(f"{_at(place)}the base URL of '{name}' is not an http:// or https:// URL.", _DOCTOR)
+        return Provider(name, api, url, key_env, environ.get(key_env or "", "").strip())
+
+
+def _at(place: str | None) -> str:
+    return f"{place}: " if place else ""

@@ -1,0 +1,65 @@
+"""The keys of config.toml and orchestrator.toml."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Api = Literal["anthropic", "openai-responses", "openai-chat"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Count = Annotated[int, Field(ge=1)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class ProviderTable(Table):
+    api: Api | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+
+
+class ProfileTable(Table):
+    model: str | None = None
+    effort: Effort | None = None
+    fallback: list[str] = []
+
+
+class PriceTable(Table):
+    """Dollars for a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class ModelTable(Table):
+    price: PriceTable | None = None
+    context_window: Count | None = None
+    max_output_tokens: Count | None = None
+
+
+class SandboxTable(Table):
+    env: list[str] = []
+
+
+class Config(Table):
+    check: str | None = None
+    notify: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    profile: str | None = None
+    concurrency: Count | None = None
+    jobs: Count | None = None
+    max_agents: Count | None = None
+    budget_usd: Dollars | None = None
+    budget_tokens: Count | None = None
+    providers: dict[str, ProviderTable] = {}
+    profiles: dict[str, ProfileTable] = {}
+    models: dict[str, ModelTable] = {}
+    sandbox: SandboxTable = Field(default_factory=SandboxTable)
+
+
+TABLES = (Config, ProviderTable, ProfileTable, PriceTable, ModelTable, SandboxTable)

@@ -1,0 +1,132 @@
+"""Layering the environment over the repository's file over the user's, and remembering where each value came from."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from orchestrator.config import trust
+from orchestrator.config.files import read_text
+from orchestrator.config.folders import Folders
+from orchestrator.config.schema import TABLES, Config
+from orchestrator.core.errors import UsageError
+from orchestrator.core.records import RunOptions
+from orchestrator.core.text import suggest
+
+REPO_FILE = "orchestrator.toml"
+RUN_KEYS = [field.name for field in fields(RunOptions) if field.name in Config.model_fields]
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    data: Mapping[str, Any]
+    text: str = ""
+
+    def place(self, key: Sequence[str | int]) -> str:
+        """The file and line that set a key, or the table nearest to it."""
+        best, table = (0, 0), ""
+        wanted = ".".join(map(str, key)).split(".")
+        for number, line in enumerate(self.text.splitlines(), 1):
+            if header := re.match(r"\s*\[+([^\]]+)\]", line):
+                table = dotted = header[1]
+            elif assignment := re.match(r"([^=#]+)=", line):
+                dotted = f"{table}.{assignment[1]}"
+            else:
+                continue
+            parts = re.findall(r"""[^.\s"']+""", dotted)
+            shared = min(len(parts), len(wanted))
+            if parts[:shared] == wanted[:shared] and shared > best[0]:
+                best = (shared, number)
+        return f"{self.name}:{best[1]}" if best[1] else self.name
+
+    def validated(self) -> Config:
+        try:
+            # The environment has only strings to offer; a file must use the right type.
+            return Config.model_validate(self.data, strict=bool(self.text))
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+        key = ".".join(map(str, error["loc"]))
+        if error["type"] == "extra_forbidden":
+            name = str(error["loc"][-1])
+            homes = [table for table in TABLES if name in table.model_fields]
+            hint = suggest(name, {known for table in TABLES for known in table.model_fields})
+            if homes:
+                hint = "It belongs above the first [table]." if Config in homes else "It belongs in another table."
+            raise UsageError(f"{self.place(error['loc'])}: unknown key '{key}'. {hint}", _RECHECK)
+        raise UsageError(f"{self.place(error['loc'])}: {key}: {error['msg']}.", _RECHECK)
+
+
+_RECHECK = "Correct it, then check with: orchestrator doctor"
+
+
+@dataclass(frozen=True)
+class Settings:
+    config: Config
+    layers: tuple[Layer, ...]  # the strongest first
+    environ: Mapping[str, str]
+
+    def origin(self, *key: str) -> str | None:
+        for layer in self.layers:
+            value: Any = layer.data
+            for part in key:
+                value = value.get(part) if isinstance(value, Mapping) else None
+            if value is not None:
+                return layer.place(key)
+        return None
+
+    def run_options(self) -> RunOptions:
+        return RunOptions(**{key: value for key in RUN_KEYS if (value := getattr(self.config, key)) is not None})
+
+
+def read_layer(path: Path) -> Layer:
+    if not path.exists():
+        return Layer(str(path), {})
+    text = read_text(path)
+    try:
+        layer = Layer(str(path), tomllib.loads(text), text)
+    except RecursionError:
+        raise UsageError(f"{path}: values are nested too deeply.", _RECHECK) from None
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        raise UsageError(f"{path}:{line[1] if line else text.count(chr(10)) + 1}: {error}.", _RECHECK) from None
+    layer.validated()
+    return layer
+
+
+def load_settings(folders: Folders, repo: Path | None, given: Mapping[str, Any] | None = None) -> Settings:
+    """`given` stands in for every file and for the environment's settings."""
+    layers = [Layer("the Client's config", given)] if given is not None else _layers(folders, repo)
+    merged: dict[str, Any] = {}
+    for layer in reversed(layers):
+        _overlay(merged, layer.validated().model_dump(exclude_unset=True))
+    return Settings(Config.model_validate(merged), tuple(layers), dict(os.environ))
+
+
+def remember_payer(folders: Folders, provider: str) -> None:
+    """Record the user's choice at the top of their config, where a key belongs to no table."""
+    path = folders.config_file
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f'provider = "{provider}"\n{read_text(path) if path.exists() else ""}', encoding="utf-8")
+
+
+def _layers(folders: Folders, repo: Path | None) -> list[Layer]:
+    variables = {key: f"ORCHESTRATOR_{key.upper()}" for key in RUN_KEYS}
+    layers = [Layer(name, {key: os.environ[name]}) for key, name in variables.items() if os.environ.get(name)]
+    if repo:
+        layers.append(read_layer(repo / REPO_FILE))
+        trust.require_for_settings(folders, repo, layers[-1].data)
+    return [*layers, read_layer(folders.config_file)]
+
+
+def _overlay(under: dict[str, Any], over: Mapping[str, Any]) -> None:
+    for key, value in over.items():
+        if isinstance(value, dict):
+            _overlay(under.setdefault(key, {}), value)
+        else:
+            under[key] = value

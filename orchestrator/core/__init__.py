@@ -1,0 +1,1 @@
+"""Values, events, errors and the clock. No I/O."""

@@ -1,0 +1,151 @@
+"""Runs and calls as they are stored."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from orchestrator.core.clock import rfc3339
+from orchestrator.core.specs import Span, Spec
+from orchestrator.core.usage import Budget, Usage
+
+RunState = Literal["queued", "running", "paused", "completed", "failed", "cancelled"]
+CallState = Literal["queued", "running", "paused", "completed", "failed", "cancelled", "superseded"]
+PauseReason = Literal["usage_limit", "billing", "budget", "max_agents", "interrupted", "requested"]
+# Why a run is asked to stop. After "shutdown" a worker wakes it; after "interrupt" only a person does.
+StopRequest = Literal["pause", "interrupt", "shutdown", "cancel"]
+
+DEFAULT_BUDGET_USD = 25.0
+
+
+@dataclass(frozen=True)
+class Pause:
+    """What a call or a run waits for. Without `resumes_at` it waits for a person."""
+
+    reason: PauseReason
+    detail: str
+    resumes_at: float | None = None
+    account: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"reason": self.reason, "resumes_at": rfc3339(self.resumes_at), "detail": self.detail}
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    model: str | None = None
+    profile: str | None = None
+    provider: str | None = None
+    check: str | None = None
+    concurrency: int = 8
+    jobs: int | None = None
+    max_agents: int = 500
+    budget_usd: float | None = None  # None is the default cap, which covers only models that have a price
+    budget_tokens: int | None = None
+    until: float | None = None
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(DEFAULT_BUDGET_USD if self.budget_usd is None else self.budget_usd, self.budget_tokens)
+
+
+@dataclass(frozen=True)
+class RunFailure:
+    message: str
+    calls: tuple[str, ...] = ()  # the calls that failed the run, which a resume tries again
+    exit_code: int = 1
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    id: str
+    workflow: str
+    repo: str
+    git_dir: str
+    cwd: str
+    source: str
+    inputs: dict[str, Any]
+    options: RunOptions
+    base: str
+    base_note: str
+    commit: str
+    created: float
+    state: RunState = "queued"
+    revision: int = 0  # raised by an edit or a retry, after which earlier calls must qualify to be reused
+    result: Any = None
+    failure: RunFailure | None = None
+    pause: Pause | None = None
+    usage: Usage = field(default_factory=Usage)
+    worktree: str | None = None  # the shared one, while no call has it
+    worktree_commit: str | None = None
+    epoch: int = 0
+    owner: str | None = None  # the presence of the process that drives it
+    waker: str | None = None  # the presence of a process that will drive it when it is due
+    request: StopRequest | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    change: Span
+    output: Any = None
+    exit_code: int = 0
+    checked: bool = False
+
+
+@dataclass(frozen=True)
+class CallFailure:
+    kind: str
+    reason: str
+    output: str = ""
+    paths: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What a call has used of its limits. Trying a failed call again starts a new tally."""
+
+    turns: int = 0
+    repairs: int = 0
+    schema_repairs: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class CallRecord:
+    id: str
+    ask: str  # digest of what it asks
+    position: str  # its scope, and its occurrence among identical calls there
+    revision: int
+    label: str
+    phase: str
+    spec: Spec
+    created: float
+    state: CallState = "queued"
+    start: str | None = None
+    commit: str | None = None
+    worktree: str | None = None
+    touched: bool = False  # a tool or command has run
+    abandoned: bool = False  # cancelled by the workflow's own code
+    doing: Literal["tool", "check", "command"] | None = None  # begun, and not known to have ended
+    edits: tuple[tuple[str, str], ...] = ()  # made by hand between attempts at a command, each as two commits
+    tally: Tally = field(default_factory=Tally)
+    model: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    outcome: Outcome | None = None
+    failure: CallFailure | None = None
+    seq: int | None = None  # of the event that ended it: the order in which outcomes are delivered
+    note: str | None = None  # why it was reused, or not
+    started: float | None = None
+    ended: float | None = None
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A closed account. An open one has no record."""
+
+    account: str
+    reason: PauseReason
+    detail: str
+    closed: float
+    opens: float | None
+    strikes: int = 0  # probes that found it still closed
+    prober: str | None = None
+    probe_expires: float | None = None

@@ -1,0 +1,1 @@
+"""Subprocesses, their environment, and locks between processes."""

@@ -1,0 +1,62 @@
+"""File locks, which the kernel releases the moment their holder dies."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def lock(path: Path, *, wait: bool) -> int | None:
+    """A descriptor that holds the lock until it is closed, or None when another has it."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    descriptor = lock(path, wait=True)
+    assert descriptor is not None
+    try:
+        yield
+    finally:
+        os.close(descriptor)
+
+
+class Presence:
+    """Proof that its holder is alive, which any process can test by its token. A reused pid cannot fake it."""
+
+    def __init__(self, folder: Path, descriptor: int | None = None, token: str | None = None) -> None:
+        self.token = token or f"{os.getpid()}-{os.urandom(6).hex()}"
+        self._path = folder / self.token
+        held = lock(self._path, wait=True) if descriptor is None else descriptor
+        assert held is not None
+        self.descriptor = held
+        self.handed_over = False  # to a child process, which shares the lock
+
+    def __enter__(self) -> "Presence":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.handed_over:
+            self._path.unlink(missing_ok=True)
+        os.close(self.descriptor)
+
+
+def is_present(folder: Path, token: str | None) -> bool:
+    if not token:
+        return False
+    try:
+        with open(folder / token, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        (folder / token).unlink()
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
