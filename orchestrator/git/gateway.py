@@ -1,0 +1,111 @@
+"""The one way to run git."""
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from orchestrator.core.errors import GitError, UsageError
+
+OLDEST = (2, 38)  # the first with `merge-tree --write-tree`
+NAME, EMAIL = "orchestrator", "orchestrator@localhost"
+
+_SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.fsync=objects,reference",
+    "core.quotePath=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "protocol.file.allow=always",
+    "checkout.workers=0",
+)
+_OPTIONS = [word for setting in _SETTINGS for word in ("-c", setting)]
+_ALWAYS = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_NO_LAZY_FETCH": "1"}
+_ISOLATED = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    **{f"GIT_{role}_NAME": NAME for role in ("AUTHOR", "COMMITTER")},
+    **{f"GIT_{role}_EMAIL": EMAIL for role in ("AUTHOR", "COMMITTER")},
+}
+_INHERITED = {"GIT_EXEC_PATH", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"}
+
+
+@dataclass(frozen=True)
+class Output:
+    code: int
+    stdout: bytes
+    stderr: str
+
+
+@dataclass(frozen=True)
+class Git:
+    cwd: Path
+    env: Mapping[str, str] = field(default_factory=dict)
+    as_user: bool = False  # read the user's configuration; nothing that saves work may
+    holding: tuple[int, ...] = ()  # locks that git inherits, so that they last as long as it does if we are killed
+
+    def __call__(self, *args: str, stdin: bytes | None = None) -> str:
+        return os.fsdecode(self.run(*args, stdin=stdin).stdout).rstrip("\n")
+
+    def paths(self, *args: str) -> list[str]:
+        """The entries of output that was asked for with -z."""
+        return os.fsdecode(self.run(*args).stdout).split("\0")[:-1]
+
+    def run(
+        self, *args: str, stdin: bytes | None = None, ok: Sequence[int] | None = (0,), limit: int | None = None
+    ) -> Output:
+        """`ok=None` accepts any exit code. With `limit`, git is stopped once it has printed that many bytes."""
+        env = {**_ALWAYS, **({} if self.as_user else _ISOLATED), **self.env}
+        # GitPython can add variables but not remove them, and a GIT_DIR from a hook must not steer us.
+        stray = [name for name in os.environ if name.startswith("GIT_") and name not in _INHERITED and name not in env]
+        scrub = ["env", *(word for name in stray for word in ("-u", name))] if stray else []
+        handle = (
+            _library()
+            .Git(self.cwd)
+            .execute(
+                [*scrub, "git", *_OPTIONS, "-C", str(self.cwd), *args],
+                istream=None if stdin is None else subprocess.PIPE,
+                as_process=True,
+                env=env,
+                pass_fds=self.holding,
+                start_new_session=True,  # Ctrl-C is ours to handle, and must not cut a save in half
+            )
+        )
+        process: subprocess.Popen[bytes] = handle.proc
+        if limit is None:
+            stdout, stderr = process.communicate(stdin)
+        else:
+            assert process.stdout
+            stdout = process.stdout.read(limit)
+            if len(stdout) == limit:
+                process.kill()
+            stderr = process.communicate()[1]
+        code = 0 if len(stdout) == limit else process.returncode
+        output = Output(code, stdout, stderr.decode(errors="replace").strip())
+        if ok is not None and code not in ok:
+            raise GitError(f"git {args[0]} failed: {output.stderr or f'exit {code}'}")
+        return output
+
+
+def nul_separated(paths: Sequence[str]) -> bytes:
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+def version() -> tuple[int, ...]:
+    found: tuple[int, ...] = _library().Git().version_info
+    if found < OLDEST:
+        raise UsageError(f"git {'.'.join(map(str, found))} is too old.", "Install git 2.38 or later.")
+    return found
+
+
+@cache
+def _library() -> Any:
+    try:
+        import git
+    except ImportError:
+        raise UsageError("git was not found on PATH.", "Install git 2.38 or later.") from None
+    return git

@@ -1,0 +1,126 @@
+"""Worktrees are reused, because making and removing one costs far more than resetting it.
+
+Each lives in a slot, which never moves: installed dependencies hold absolute paths. A slot is free when no process
+holds its lock and no run has claimed it. The lock dies with its process; the claim stays, and so does the work.
+"""
+
+import os
+import threading
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.core.crashpoints import reached
+from orchestrator.git.mirror import Mirror
+from orchestrator.git.worktree import Worktree, remove_tree
+from orchestrator.process.locks import lock
+
+MAX_IDLE = 16
+
+
+class Pool:
+    """One run's access to a repository's worktrees."""
+
+    def __init__(self, mirror: Mirror, worktrees: Path, run: str) -> None:
+        self._mirror = mirror
+        self._folder = worktrees / mirror.path.stem
+        self._name = mirror.path.stem.rpartition("-")[0]
+        self._run = run
+        self._guard = threading.Lock()
+        self._held: dict[Path, Worktree] = {}
+        self._idle: list[Worktree] = []  # released here and still locked, so their contents are known
+
+    def acquire(self, commit: str) -> Worktree:
+        with self._guard:
+            worktree = self._idle.pop() if self._idle else self._find_free()
+        try:
+            (worktree.slot / "claim").write_text(self._run)
+            worktree.reset(commit)
+        except BaseException:
+            self._remove(worktree)
+            raise
+        return worktree
+
+    def reopen(self, path: str, commit: str) -> Worktree | None:
+        """A worktree that this run retained, or None when the user has deleted it."""
+        slot = Path(path).parent
+        if self._claimant(slot) != self._run:
+            return None
+        worktree = self._held.get(slot) or self._hold(slot, wait=True)
+        assert worktree
+        if not worktree.path.is_dir():
+            self._remove(worktree)
+            return None
+        worktree.reopen(commit)
+        return worktree
+
+    def release(self, worktree: Worktree) -> None:
+        """Only once its files are reachable from a ref and the journal no longer names it."""
+        reached("release:before")
+        if worktree.reusable:
+            (worktree.slot / "claim").unlink(missing_ok=True)
+            self._idle.append(worktree)
+        else:
+            self._remove(worktree)
+        reached("release:after")
+
+    def release_strays(self, named: Collection[str]) -> None:
+        """Free this run's slots that the journal does not name: it never used them, or has finished with them."""
+        kept = {Path(path).parent for path in named}
+        for slot in self._slots():
+            if slot not in kept and self._claimant(slot) == self._run:
+                (slot / "claim").unlink()
+
+    def close(self) -> None:
+        """Let go of every lock, and shrink the pool to its bound."""
+        self._idle.clear()
+        while self._held:
+            os.close(self._held.popitem()[1].lock)
+        for slot in [slot for slot in self._slots() if self._claimant(slot) is None][MAX_IDLE:]:
+            if worktree := self._hold_free(slot):
+                self._remove(worktree)
+
+    def _slots(self) -> list[Path]:
+        return sorted(slot for slot in self._folder.glob("*") if slot.is_dir())
+
+    def _claimant(self, slot: Path) -> str | None:
+        try:
+            return (slot / "claim").read_text()
+        except FileNotFoundError:
+            return None
+
+    def _find_free(self) -> Worktree:
+        while True:
+            for slot in self._slots():
+                if slot not in self._held and self._claimant(slot) is None and (worktree := self._hold_free(slot)):
+                    return worktree
+            # Names are never reused, so a path in the journal cannot come to mean another call's files.
+            (self._folder / os.urandom(4).hex()).mkdir(parents=True)
+
+    def _hold_free(self, slot: Path) -> Worktree | None:
+        with suppress(FileNotFoundError):
+            worktree = self._hold(slot, wait=False)
+            if worktree and (self._claimant(slot) is not None or not (slot / "lock").exists()):
+                os.close(self._held.pop(slot).lock)
+                return None
+            return worktree
+        return None
+
+    def _hold(self, slot: Path, *, wait: bool) -> Worktree | None:
+        descriptor = lock(slot / "lock", wait=wait)
+        if descriptor is None:
+            return None
+        # The suffix keeps a repository called "git" or "tmp" apart from the slot's own files.
+        self._held[slot] = Worktree(self._mirror, slot / f"{self._name}.work", descriptor)
+        return self._held[slot]
+
+    def _remove(self, worktree: Worktree) -> None:
+        try:
+            for entry in worktree.slot.iterdir():
+                if entry.name != "lock":
+                    remove_tree(entry)
+            (worktree.slot / "lock").unlink()
+            with suppress(OSError):  # another process has begun to use the empty slot
+                worktree.slot.rmdir()
+        finally:
+            os.close(self._held.pop(worktree.slot).lock)

@@ -1,0 +1,85 @@
+"""The user's repository, which is only ever read."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.core.errors import GitError, UsageError
+from orchestrator.git.gateway import Git
+
+_CONTENT_SETTINGS = r"^core\.(autocrlf|eol|filemode|symlinks|ignorecase|precomposeunicode|excludesfile|attributesfile)$"
+
+
+@dataclass(frozen=True)
+class Status:
+    head: str | None
+    branch: str | None
+    changed: list[str]
+    untracked_now: list[str]  # still on disk, but taken out of the index and ignored
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    common_dir: Path
+
+    @classmethod
+    def around(cls, folder: Path) -> "Repository | None":
+        """Found without running git, which would double the time of `list` and `show`."""
+        for root in (folder, *folder.parents):
+            git_dir = root / ".git"
+            if git_dir.is_file():
+                git_dir = root / os.fsdecode(git_dir.read_bytes()).removeprefix("gitdir:").strip()
+            if (git_dir / "HEAD").exists():
+                pointer = git_dir / "commondir"
+                return cls(root, (git_dir / pointer.read_text().strip() if pointer.exists() else git_dir).resolve())
+        return None
+
+    @property
+    def key(self) -> str:
+        """Names its mirror and its pool. Linked worktrees of one repository share it."""
+        home = self.common_dir.parent if self.common_dir.name == ".git" else self.common_dir
+        name = re.sub(r"[^A-Za-z0-9_.-]", "_", home.name).strip(".")[:40] or "repo"
+        return f"{name}-{hashlib.sha256(bytes(self.common_dir)).hexdigest()[:8]}"
+
+    @property
+    def git(self) -> Git:
+        return Git(self.root, as_user=True)
+
+    def resolve(self, ref: str) -> str:
+        try:
+            return self.git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+        except (GitError, ValueError):
+            raise UsageError(f"'{ref}' is not a commit in {self.root}.", "See what there is: git branch -a") from None
+
+    def ignores(self, path: Path) -> bool:
+        return self.git.run("check-ignore", "--quiet", "--", f"{path}/file", ok=None).code == 0
+
+    def status(self) -> Status:
+        headers: dict[str, str] = {}
+        changed: set[str] = set()
+        unstaged: set[str] = set()
+        options = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--ignore-submodules=dirty")
+        for entry in self.git.paths("status", "--untracked-files=all", *options):
+            if entry[0] == "#":
+                _, name, headers[name] = entry.split(" ", 2)
+                continue
+            path = entry.split(" ", {"1": 8, "u": 10, "?": 1}[entry[0]])[-1]
+            # A path that ends in a slash is a repository of its own, and no part of this one.
+            if not path.endswith("/"):
+                (unstaged if entry.startswith("1 D") else changed).add(path)
+        head, branch = headers["branch.oid"], headers["branch.head"]
+        return Status(
+            None if head == "(initial)" else head,
+            None if branch == "(detached)" else branch,
+            sorted(changed),
+            sorted(unstaged - changed),
+        )
+
+    def content_settings(self) -> dict[str, str]:
+        """The settings that decide which files count and what their bytes are."""
+        listing = self.git.run("config", "-z", "--get-regexp", _CONTENT_SETTINGS, ok=(0, 1)).stdout
+        entries = (entry.partition("\n") for entry in os.fsdecode(listing).split("\0")[:-1])
+        return {name: value if given else "true" for name, given, value in entries}

@@ -1,0 +1,1 @@
+"""Putting a change on top of another commit."""

@@ -1,0 +1,39 @@
+"""The schema's history. Append only: a released migration never changes. The SQL suits SQLite and PostgreSQL."""
+
+MIGRATIONS: dict[str, tuple[str, ...]] = {
+    "001_initial": (
+        """CREATE TABLE sources (digest TEXT PRIMARY KEY, source TEXT NOT NULL)""",
+        """CREATE TABLE runs (
+            id TEXT PRIMARY KEY, workflow TEXT NOT NULL, repo TEXT NOT NULL, git_dir TEXT NOT NULL, cwd TEXT NOT NULL,
+            source TEXT NOT NULL, inputs TEXT NOT NULL, options TEXT NOT NULL, base TEXT NOT NULL,
+            base_note TEXT NOT NULL, "commit" TEXT NOT NULL, created DOUBLE PRECISION NOT NULL, state TEXT NOT NULL,
+            revision INTEGER NOT NULL, result TEXT, failure TEXT, pause TEXT, usage TEXT NOT NULL, worktree TEXT,
+            worktree_commit TEXT, epoch INTEGER NOT NULL, owner TEXT, waker TEXT, request TEXT)""",
+        """CREATE INDEX runs_by_repository ON runs (git_dir, created)""",
+        """CREATE INDEX runs_by_state ON runs (state)""",
+        """CREATE TABLE calls (
+            run TEXT NOT NULL, id TEXT NOT NULL, ask TEXT NOT NULL, position TEXT NOT NULL, revision INTEGER NOT NULL,
+            label TEXT NOT NULL, phase TEXT NOT NULL, created DOUBLE PRECISION NOT NULL, state TEXT NOT NULL,
+            start TEXT, "commit" TEXT, worktree TEXT, touched BOOLEAN NOT NULL, abandoned BOOLEAN NOT NULL,
+            doing TEXT, tally TEXT NOT NULL,
+            edits TEXT NOT NULL, model TEXT, usage TEXT NOT NULL, outcome TEXT, failure TEXT, seq BIGINT, note TEXT,
+            started DOUBLE PRECISION, ended DOUBLE PRECISION, spec TEXT NOT NULL, PRIMARY KEY (run, id))""",
+        """CREATE INDEX calls_failed ON calls (run) WHERE state = 'failed'""",
+        """CREATE INDEX calls_with_worktree ON calls (run) WHERE worktree IS NOT NULL""",
+        """CREATE TABLE turns (
+            run TEXT NOT NULL, call TEXT NOT NULL, number INTEGER NOT NULL, snapshot TEXT, entry TEXT NOT NULL,
+            PRIMARY KEY (run, call, number))""",
+        """CREATE TABLE events (
+            run TEXT NOT NULL, seq BIGINT NOT NULL, at DOUBLE PRECISION NOT NULL, type TEXT NOT NULL,
+            data TEXT NOT NULL, once TEXT, PRIMARY KEY (run, seq))""",
+        """CREATE TABLE reservations (
+            run TEXT NOT NULL, call TEXT NOT NULL, model TEXT NOT NULL, usage TEXT NOT NULL,
+            PRIMARY KEY (run, call))""",
+        """CREATE TABLE processes (
+            run TEXT NOT NULL, call TEXT NOT NULL, pid INTEGER NOT NULL, started DOUBLE PRECISION NOT NULL,
+            mark TEXT NOT NULL, PRIMARY KEY (run, call, mark))""",
+        """CREATE TABLE gates (
+            account TEXT PRIMARY KEY, reason TEXT NOT NULL, detail TEXT NOT NULL, closed DOUBLE PRECISION NOT NULL,
+            opens DOUBLE PRECISION, strikes INTEGER NOT NULL, prober TEXT, probe_expires DOUBLE PRECISION)""",
+    ),
+}

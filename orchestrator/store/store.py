@@ -1,0 +1,135 @@
+"""Reading runs, and the few writes that need no lease."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.core.conversation import Entry
+from orchestrator.core.events import Event
+from orchestrator.core.records import CallRecord, Gate, Pause, RunRecord, StopRequest
+from orchestrator.core.reports import Run
+from orchestrator.process.locks import is_present
+from orchestrator.store import codec
+from orchestrator.store.database import Database
+
+CRASHED = Pause("interrupted", "The process that drove it died.")
+
+
+class Store:
+    def __init__(self, database: Database, presences: Path) -> None:
+        self.database = database
+        self.presences = presences
+
+    def add_run(self, run: RunRecord) -> None:
+        self.database.insert("runs", codec.to_row(vars(run)))
+
+    def update_run(self, run: str, **fields: Any) -> None:
+        self.database.update("runs", {"id": run}, codec.to_row(fields))
+
+    def run(self, run: str) -> RunRecord:
+        return self._runs("id = ?", run)[0]
+
+    def run_ids(self, prefix: str) -> list[str]:
+        rows = self.database.execute("SELECT id FROM runs WHERE id >= ? AND id < ? LIMIT 5", prefix, prefix + "~")
+        return [row[0] for row in rows]
+
+    def runs(self, git_dir: str | None, limit: int | None) -> list[RunRecord]:
+        """Newest first; those of every repository when `git_dir` is None."""
+        where, values = ("git_dir = ?", [git_dir]) if git_dir else ("1 = 1", [])
+        return self._runs(f"{where} ORDER BY created DESC LIMIT ?", *values, limit or 2**62)
+
+    def unfinished_runs(self) -> list[RunRecord]:
+        return self._runs("state IN ('queued', 'running', 'paused') ORDER BY created")
+
+    def runs_with_worktrees(self) -> list[RunRecord]:
+        having = "SELECT run FROM calls WHERE worktree IS NOT NULL"
+        return self._runs(f"worktree IS NOT NULL OR id IN ({having}) ORDER BY created DESC")
+
+    def is_driven(self, run: RunRecord) -> bool:
+        return is_present(self.presences, run.owner)
+
+    def is_awaited(self, run: RunRecord) -> bool:
+        return is_present(self.presences, run.waker)
+
+    def as_it_stands(self, run: RunRecord) -> RunRecord:
+        """The record, except that a run whose process has died is paused."""
+        if run.state not in ("running", "queued") or self.is_driven(run):
+            return run
+        if run.state == "queued" and self.is_awaited(run):
+            return run
+        # The driver may have ended in good order since the record was read.
+        latest = self.run(run.id)
+        return self.as_it_stands(latest) if latest != run else replace(run, state="paused", pause=CRASHED)
+
+    def report(self, run: RunRecord, *, with_calls: bool = True) -> Run:
+        run = self.as_it_stands(run)
+        live = run.state == "running"
+        calls = self.calls(run.id) if with_calls else []
+        if not live:
+            calls = [replace(call, state="paused") if call.state == "running" else call for call in calls]
+        rows = self.database.execute("SELECT worktree, state FROM calls WHERE run = ? AND worktree IS NOT NULL", run.id)
+        paths = [path for path, state in rows if not live or state not in ("queued", "running")]
+        paths += [run.worktree] if run.worktree and not live else []
+        failed = self.database.execute("SELECT COUNT(*) FROM calls WHERE run = ? AND state = 'failed'", run.id)[0][0]
+        return Run(run, tuple(calls), failed, [path for path in paths if os.path.isdir(path)], self.is_awaited(run))
+
+    def stop_request(self, run: str) -> StopRequest | None:
+        request: StopRequest | None = self.database.execute("SELECT request FROM runs WHERE id = ?", run)[0][0]
+        return request
+
+    def calls(self, run: str) -> list[CallRecord]:
+        rows = self.database.execute("SELECT * FROM calls WHERE run = ? ORDER BY LENGTH(id), id", run)
+        return [codec.call_from(row) for row in rows]
+
+    def entries(self, run: str, call: str) -> list[Entry]:
+        rows = self.database.execute("SELECT entry FROM turns WHERE run = ? AND call = ? ORDER BY number", run, call)
+        return [codec.entry_from(row[0]) for row in rows]
+
+    def last_snapshot(self, run: str, call: str) -> str | None:
+        """The files as the conversation last knew them."""
+        sql = "SELECT snapshot FROM turns WHERE run = ? AND call = ? ORDER BY number DESC LIMIT 1"
+        return next((row[0] for row in self.database.execute(sql, run, call)), None)
+
+    def events(self, run: str, after: int = 0) -> list[Event]:
+        rows = self.database.execute("SELECT * FROM events WHERE run = ? AND seq > ? ORDER BY seq", run, after)
+        return [codec.event_from(row) for row in rows]
+
+    def last_event(self, run: str) -> int:
+        return int(self.database.execute("SELECT COALESCE(MAX(seq), 0) FROM events WHERE run = ?", run)[0][0])
+
+    def add_source(self, digest: str, source: object) -> None:
+        self.database.execute("INSERT INTO sources VALUES (?, ?) ON CONFLICT DO NOTHING", digest, codec.dump(source))
+
+    def source(self, digest: str) -> Any:
+        return json.loads(self.database.execute("SELECT source FROM sources WHERE digest = ?", digest)[0][0])
+
+    def gate(self, account: str) -> Gate | None:
+        return next(
+            (Gate(**row) for row in self.database.execute("SELECT * FROM gates WHERE account = ?", account)), None
+        )
+
+    def set_gate(self, account: str, gate: Gate | None) -> None:
+        with self.database.transaction():
+            self.database.execute("DELETE FROM gates WHERE account = ?", account)
+            if gate:
+                self.database.insert("gates", vars(gate))
+
+    def scratch_copy(self, run: str) -> "Store":
+        """The run and its calls in memory, to rehearse on."""
+        copy = Store(Database(None), self.presences)
+        tables: Sequence[tuple[str, str, str]] = (
+            ("runs", "id", run),
+            ("calls", "run", run),
+            ("events", "run", run),
+            ("sources", "digest", self.run(run).source),
+        )
+        for table, column, value in tables:
+            for row in self.database.execute(f"SELECT * FROM {table} WHERE {column} = ?", value):
+                copy.database.insert(table, dict(row))
+        return copy
+
+    def _runs(self, condition: str, *values: Any) -> list[RunRecord]:
+        return [codec.run_from(row) for row in self.database.execute(f"SELECT * FROM runs WHERE {condition}", *values)]
