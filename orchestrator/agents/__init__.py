@@ -1,0 +1,1 @@
+"""Back ends, which continue a conversation and know nothing of checks, retries or retention."""

@@ -1,0 +1,44 @@
+"""The edit tool, which changes no byte outside its match."""
+
+import re
+
+from orchestrator.agents.tools.tool import ToolError, Workspace
+from orchestrator.config.prompts import render
+
+MAX_FILE_BYTES = 64 * 2**20
+
+
+def edit(workspace: Workspace, path: str, old: str, new: str, all: bool = False) -> str:
+    target = workspace.resolve(path)
+    size = target.stat().st_size
+    if not target.is_file():
+        raise ToolError("not_a_file", path=path)
+    if size > MAX_FILE_BYTES:
+        raise ToolError("too_large", path=path, size=size)
+    if not old or old == new:
+        raise ToolError("edit_same" if old else "edit_empty")
+    content, count = replace(target.read_bytes(), old.encode(), new.encode())
+    if count == 0 or (count > 1 and not all):
+        raise ToolError("edit_ambiguous" if count else "edit_missing", path=path, count=count)
+    workspace.put(path, content)
+    return render("edited", path=path, count=count)
+
+
+def replace(content: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
+    """The model cannot see line endings, so either kind matches, and new lines end as those that they replace."""
+    if b"\r" in old:
+        return content.replace(old, new), content.count(old)
+    pattern = re.compile(rb"\r?\n".join(map(re.escape, old.split(b"\n"))))
+
+    def substitute(found: re.Match[bytes]) -> bytes:
+        endings = re.findall(rb"\r?\n", found[0]) or [_ending_near(content, found.end())]
+        *lines, last = re.split(rb"\r?\n", new)
+        return b"".join(line + endings[min(n, len(endings) - 1)] for n, line in enumerate(lines)) + last
+
+    return pattern.subn(substitute, content)
+
+
+def _ending_near(content: bytes, position: int) -> bytes:
+    end = content.find(b"\n", position)
+    end = content.rfind(b"\n") if end < 0 else end
+    return b"\r\n" if end > 0 and content[end - 1 : end] == b"\r" else b"\n"

@@ -1,0 +1,126 @@
+"""What a tool is, and the bounds that it works within."""
+
+import inspect
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+
+from orchestrator.agents.backend import Effect, describe_problems
+from orchestrator.config.prompts import render, table
+from orchestrator.core.conversation import ToolSpec
+from orchestrator.core.specs import Command
+from orchestrator.core.tasks import off_loop
+from orchestrator.git.worktree import Worktree
+from orchestrator.process.commands import Finished
+
+MAX_OUTPUT = 30_000  # characters in one result
+TEMP = "$TMPDIR/"
+
+
+class ToolError(Exception):
+    """Goes back to the model, in the words of a notice."""
+
+    def __init__(self, notice: str | None, /, **values: object) -> None:
+        super().__init__(render(notice, **values) if notice else values["text"])
+
+
+@dataclass
+class Workspace:
+    worktree: Worktree
+    run: Callable[[Command, float], Awaitable[Finished]]
+    written: list[str] = field(default_factory=list)
+
+    def resolve(self, path: str) -> Path:
+        """Where a path really leads, if that is inside the worktree or its temp folder."""
+        root, temp = self.worktree.path, self.worktree.temp
+        target = Path(os.path.realpath(temp / path.removeprefix(TEMP) if path.startswith(TEMP) else root / path))
+        if target.is_relative_to(temp):
+            return target
+        if not target.is_relative_to(root):
+            raise ToolError("outside", path=path)
+        # Git refuses to store any name that some file system would take for .git.
+        if any(part.lower().rstrip(". ") in (".git", "git~1") for part in target.relative_to(root).parts):
+            raise ToolError("git_internal", path=path)
+        return target
+
+    def put(self, path: str, content: bytes) -> None:
+        """Replace a file in one step, keeping its mode."""
+        target = self.resolve(path)
+        if target.exists() and not target.is_file():
+            raise ToolError("not_a_file", path=path)
+        tracked = str(target.relative_to(self.worktree.path)) if target.is_relative_to(self.worktree.path) else None
+        for submodule in self.worktree.submodules() if tracked else ():
+            if target.is_relative_to(self.worktree.path / submodule):
+                raise ToolError("in_submodule", path=path, submodule=submodule)
+        self.worktree.temp.mkdir(exist_ok=True)
+        draft = self.worktree.slot / "draft"
+        draft.unlink(missing_ok=True)
+        draft.write_bytes(content)
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.replace(target)
+        if tracked:
+            self.written.append(tracked)
+
+
+class Tool:
+    """A function of a Workspace and of typed arguments, which is described in prompts/tools.toml."""
+
+    def __init__(self, function: Callable[..., Any], effect: Effect) -> None:
+        self.name = function.__name__
+        self.effect = effect
+        self._function = function
+
+    @cached_property
+    def _arguments(self) -> type[BaseModel]:
+        _, *parameters = inspect.signature(self._function).parameters.values()
+        fields: dict[str, Any] = {
+            p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in parameters
+        }
+        return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        texts = table("tools")[self.name]
+        schema = self._arguments.model_json_schema()
+        del schema["title"]
+        for name, parameter in schema["properties"].items():
+            del parameter["title"]
+            parameter["description"] = texts[name]
+        return ToolSpec(self.name, texts["about"], schema)
+
+    async def use(self, workspace: Workspace, arguments: dict[str, Any] | None) -> str:
+        if arguments is None:
+            raise ToolError("bad_json")
+        try:
+            # Models send null for an argument that they mean to leave out.
+            given = vars(self._arguments.model_validate({k: v for k, v in arguments.items() if v is not None}))
+        except ValidationError as error:
+            raise ToolError("bad_arguments", problems=describe_problems(error.errors())) from None
+        if inspect.iscoroutinefunction(self._function):
+            return str(await self._function(workspace, **given))
+        try:
+            return str(await off_loop(self._function, workspace, **given))
+        except FileNotFoundError:
+            raise ToolError("not_found", path=given.get("path")) from None
+        except (OSError, ValueError) as error:
+            reason = error.strerror if isinstance(error, OSError) else error
+            raise ToolError("os_error", path=given.get("path", self.name), reason=reason) from None
+
+
+def listing(lines: list[str], limit: int, *, more: bool = False) -> str:
+    """As many lines as one result may hold, and a word if there are more."""
+    kept, size = [], 0
+    for line in lines[:limit]:
+        if (size := size + len(line) + 1) > MAX_OUTPUT:
+            break
+        kept.append(line)
+    if more or len(kept) < len(lines):
+        kept.append(render("more_matches"))
+    return "\n".join(kept) or render("no_matches")

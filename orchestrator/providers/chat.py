@@ -1,0 +1,107 @@
+"""The Chat Completions wire format, as compatible hosts speak it."""
+
+import json
+import os
+from urllib.parse import urlsplit
+
+from orchestrator.core.conversation import Message, Stop, ToolCall
+from orchestrator.core.usage import Usage
+from orchestrator.providers.api import Json, Request, RequestFailed, openai_usage, read_arguments
+
+_STOPS: dict[str, Stop] = {"length": "cut", "content_filter": "refusal"}
+_SENT_WHOLE = {"role", "id", "type", "name"}  # some hosts repeat these in every chunk
+
+
+def body(request: Request) -> Json:
+    # OpenAI has renamed the limit, and most compatible hosts know only the old name.
+    renamed = (urlsplit(request.model.provider.base_url).hostname or "").endswith((".openai.com", ".azure.com"))
+    wire: Json = {
+        "model": request.model.name,
+        "max_completion_tokens" if renamed else "max_tokens": request.max_tokens,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "messages": [{"role": "system", "content": request.system}, *map(_message, request.messages)],
+    }
+    if request.tools:
+        wire["tools"] = [{"type": "function", "function": vars(tool)} for tool in request.tools]
+    if request.model.effort:
+        wire["reasoning_effort"] = request.model.effort
+    return wire
+
+
+def _message(message: Message) -> Json:
+    if message.role == "tool":
+        return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
+    wire: Json = message.raw or {"role": message.role, "content": message.text}
+    if message.calls and not message.raw:
+        wire["tool_calls"] = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": json.dumps(c.arguments or {})}}
+            for c in message.calls
+        ]
+    return wire
+
+
+class ChunkStream:
+    def __init__(self) -> None:
+        self.usage: Usage | None = None
+        self.generated: int | None = None
+        self._message: Json = {}
+        self._calls: list[Json] = []
+        self._by_index: dict[int | None, Json] = {}
+        self._stop: str | None = None
+
+    def feed(self, event: Json) -> None:
+        if event.get("object") == "error":
+            raise RequestFailed(200, event)
+        if event.get("usage"):
+            self.usage = openai_usage(event["usage"], "prompt_tokens", "completion_tokens")
+        for choice in event.get("choices") or []:
+            if choice.get("finish_reason") == "error":
+                raise RequestFailed(200, choice.get("error") or "the host ended the reply with an error")
+            self._stop = choice.get("finish_reason") or self._stop
+            delta = choice.get("delta") or {}
+            grown = sum(self._add_to_call(piece) for piece in delta.pop("tool_calls", None) or [])
+            self.generated = (self.generated or 0) + grown + _merge(self._message, delta)
+
+    def message(self) -> Message | None:
+        if self._stop is None:
+            return None
+        raw = {**self._message, "role": "assistant", "content": self._message.get("content") or ""}
+        calls: list[ToolCall] = []
+        for call in self._calls:
+            function = {"name": "", "arguments": "", **call.get("function", {})}
+            arguments = read_arguments(function["arguments"])
+            unique = call.get("id") and all(call["id"] != earlier.id for earlier in calls)
+            calls.append(ToolCall(call["id"] if unique else f"call_{os.urandom(6).hex()}", function["name"], arguments))
+            # Hosts refuse a history that holds the broken JSON that they sent.
+            mended = function if arguments else {**function, "arguments": "{}"}
+            raw.setdefault("tool_calls", []).append(
+                {**call, "id": calls[-1].id, "type": "function", "function": mended}
+            )
+        stop = "refusal" if raw.get("refusal") else _STOPS.get(self._stop, "end")
+        return Message("assistant", str(raw["content"] or raw.get("refusal") or ""), tuple(calls), stop, raw)
+
+    def _add_to_call(self, piece: Json) -> int:
+        index = piece.pop("index", None)
+        call = self._by_index.get(index)
+        # Some hosts give every call the same index, or none: then a new id with a name begins a new call.
+        if call is None or (piece.get("id", "") not in (None, "", call.get("id")) and piece["function"].get("name")):
+            call = self._by_index[index] = {}
+            self._calls.append(call)
+        return _merge(call, piece)
+
+
+def _merge(whole: Json, delta: Json) -> int:
+    """Add a delta, fields that we do not know included, and count the characters that it brought."""
+    grown = 0
+    for name, piece in delta.items():
+        if isinstance(piece, dict):
+            grown += _merge(whole.setdefault(name, {}), piece)
+        elif name in _SENT_WHOLE:
+            whole[name] = whole.get(name) or piece
+        elif isinstance(piece, str | list):
+            whole[name] = whole[name] + piece if name in whole else piece
+            grown += len(piece)
+        elif piece is not None:
+            whole[name] = piece
+    return grown

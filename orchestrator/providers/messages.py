@@ -1,0 +1,125 @@
+"""The Anthropic Messages wire format."""
+
+import re
+
+from orchestrator.config.prompts import render
+from orchestrator.core.conversation import Message, Stop, ToolCall
+from orchestrator.core.usage import Usage
+from orchestrator.providers.api import Json, Request, read_arguments
+
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+_STOPS: dict[str, Stop] = {
+    "max_tokens": "cut",
+    "schema_enforcement_failed": "cut",
+    "model_context_window_exceeded": "overflow",
+    "pause_turn": "continue",
+    "refusal": "refusal",
+}
+
+
+def body(request: Request) -> Json:
+    turns: list[Json] = []
+    for message in request.messages:
+        role = "assistant" if message.role == "assistant" else "user"
+        if not turns or turns[-1]["role"] != role:
+            turns.append({"role": role, "content": []})
+        turns[-1]["content"] += _blocks(message)
+    # A breakpoint looks back only 20 blocks, so the previous request's is set again for a turn of many calls.
+    for turn in [turn for turn in turns[-4:] if turn["role"] == "user"]:
+        turn["content"][-1] = turn["content"][-1] | _CACHE
+    wire: Json = {
+        "model": request.model.name,
+        "max_tokens": request.max_tokens,
+        "stream": True,
+        "system": [{"type": "text", "text": request.system} | _CACHE],
+        "messages": turns,
+    }
+    if request.tools:
+        wire["tools"] = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            for tool in request.tools
+        ]
+    if request.model.effort:
+        wire["output_config"] = {"effort": request.model.effort}
+    return wire
+
+
+def _blocks(message: Message) -> list[Json]:
+    if message.role == "tool":
+        result = {"type": "tool_result", "tool_use_id": _id(message.call_id), "content": message.text}
+        return [result | {"is_error": True} if message.is_error else result]
+    if message.raw:
+        return list(message.raw)
+    blocks: list[Json] = [{"type": "text", "text": message.text}] if message.text.strip() else []
+    blocks += [{"type": "tool_use", "id": _id(c.id), "name": c.name, "input": c.arguments or {}} for c in message.calls]
+    return blocks or [{"type": "text", "text": render("empty")}]
+
+
+def _id(call_id: str) -> str:
+    """Other providers' ids hold characters that this API refuses."""
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", call_id)
+
+
+class MessageStream:
+    def __init__(self) -> None:
+        self.usage: Usage | None = None
+        self.generated: int | None = None
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[tuple[int, str], list[str]] = {}
+        self._counts: Json = {}
+        self._stop: str | None = None
+
+    def feed(self, event: Json) -> None:
+        match event.get("type"):
+            case "message_start":
+                self.generated = 0
+                self._count(event["message"].get("usage"))
+            case "content_block_start":
+                self._blocks[event["index"]] = event["content_block"]
+            case "content_block_delta":
+                for name, piece in event["delta"].items():
+                    if name == "citation":
+                        block = self._blocks[event["index"]]
+                        block["citations"] = [*(block.get("citations") or []), piece]
+                    elif name != "type" and isinstance(piece, str):
+                        self._pieces.setdefault((event["index"], name), []).append(piece)
+                        self.generated = (self.generated or 0) + len(piece)
+            case "message_delta":
+                self._stop = event["delta"].get("stop_reason")
+                self._count(event.get("usage"))
+
+    def message(self) -> Message | None:
+        if self._stop is None:
+            return None
+        blocks = {index: dict(block) for index, block in self._blocks.items()}
+        for (index, name), pieces in self._pieces.items():
+            blocks[index][name] = (blocks[index].get(name) or "") + "".join(pieces)
+        raw, calls = [], []
+        for block in blocks.values():
+            text = block.pop("partial_json", "")
+            arguments = read_arguments(text) if text else block.get("input") or {}
+            if block["type"].endswith("tool_use"):
+                block["input"] = arguments or {}
+            if block["type"] == "tool_use":
+                block["id"] = _id(block["id"])
+                calls.append(ToolCall(block["id"], block["name"], arguments))
+            # The API refuses to take back a blank text, or thinking that was cut before its signature.
+            blank = block["type"] == "text" and not block.get("text", "").strip()
+            if not blank and not (block["type"] == "thinking" and not block.get("signature")):
+                raw.append(block)
+        text = "".join(block["text"] for block in raw if block["type"] == "text")
+        return Message("assistant", text, tuple(calls), _STOPS.get(self._stop, "end"), raw if text or calls else None)
+
+    def _count(self, counts: Json | None) -> None:
+        """Later counts are cumulative, and may leave out what has not changed."""
+        if not counts:
+            return
+        self._counts |= {name: value for name, value in counts.items() if value is not None}
+        read, written = (self._counts.get(f"cache_{kind}_input_tokens", 0) for kind in ("read", "creation"))
+        self.usage = Usage(
+            input_tokens=self._counts.get("input_tokens", 0) + read + written,
+            output_tokens=self._counts.get("output_tokens", 0),
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+            reasoning_tokens=self._counts.get("output_tokens_details", {}).get("thinking_tokens") or 0,
+        )

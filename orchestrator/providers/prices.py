@@ -1,0 +1,73 @@
+"""What a model costs and how much it can hold: from the user's config, else from genai-prices' offline tables."""
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from orchestrator.config.profiles import Model
+from orchestrator.core.usage import Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
+
+_LARGE_WINDOW = 200_000
+
+
+class Terms:
+    def __init__(self, model: Model) -> None:
+        """May import genai-prices: construct this off the event loop."""
+        self._price = model.table.price
+        self._listed = None if self._price and model.table.context_window else _look_up(model)
+        self.priced = bool(self._price or self._listed)
+        self.window = model.table.context_window or (self._listed.model.context_window if self._listed else None)
+        # Models with small windows also refuse a large limit on their output.
+        usual = 32_000 if (self.window or 0) >= _LARGE_WINDOW else min(8192, (self.window or 2**20) // 4)
+        self.max_output = model.table.max_output_tokens or usual
+
+    def bill(self, tokens: Usage, now: float, *, estimated: bool = False) -> Usage:
+        """The usage of one request, with its cost."""
+        counted = replace(tokens, requests=1, estimated_requests=int(estimated))
+        cost = self._cost(tokens, now)
+        return replace(counted, unpriced_requests=1) if cost is None else replace(counted, priced_usd=cost)
+
+    def ceiling(self, input_tokens: int, output_tokens: int, now: float) -> Usage:
+        """The most that such a request can cost, whatever the cache does."""
+        plain = Usage(input_tokens, output_tokens)
+        bills = [self.bill(t, now, estimated=True) for t in (plain, replace(plain, cache_write_tokens=input_tokens))]
+        return replace(max(bills, key=lambda bill: bill.priced_usd), cache_write_tokens=0)
+
+    def _cost(self, tokens: Usage, now: float) -> float | None:
+        read = min(tokens.cache_read_tokens, tokens.input_tokens)
+        written = min(tokens.cache_write_tokens, tokens.input_tokens - read)
+        if price := self._price:
+            return (
+                (tokens.input_tokens - read - written) * price.input
+                + read * (price.input if price.cache_read is None else price.cache_read)
+                + written * (price.input if price.cache_write is None else price.cache_write)
+                + tokens.output_tokens * price.output
+            ) / 1e6
+        if not self._listed:
+            return None
+        from genai_prices import Usage as Counts
+
+        counts = Counts(
+            input_tokens=tokens.input_tokens,
+            output_tokens=tokens.output_tokens,
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+        )
+        return float(self._listed.model.get_prices(datetime.fromtimestamp(now, UTC)).calc_price(counts)["total_price"])
+
+
+def _look_up(model: Model) -> "PriceCalculation | None":
+    from genai_prices import Usage as Counts
+    from genai_prices import calc_price
+
+    with suppress(LookupError):
+        return calc_price(Counts(), model.name, provider_api_url=model.provider.base_url)
+    # A gateway to a vendor's closed model costs what the vendor asks. Open weights on an unknown host may be free.
+    for vendor in () if "oss" in model.name else ("anthropic", "openai"):
+        with suppress(LookupError):
+            return calc_price(Counts(), model.name, provider_id=vendor)
+    return None

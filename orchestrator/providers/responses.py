@@ -1,0 +1,89 @@
+"""The OpenAI Responses wire format."""
+
+import hashlib
+import json
+
+from orchestrator.core.conversation import Message, Stop, ToolCall
+from orchestrator.core.usage import Usage
+from orchestrator.providers.api import Json, Request, RequestFailed, openai_usage, read_arguments
+
+
+def body(request: Request) -> Json:
+    opening = request.system + request.messages[0].text[:2000]
+    wire: Json = {
+        "model": request.model.name,
+        "max_output_tokens": request.max_tokens,
+        "stream": True,
+        "store": False,
+        "include": ["reasoning.encrypted_content"],
+        # One key for each conversation: a key that a wide fan-out shares spills over to machines with a cold cache.
+        "prompt_cache_key": hashlib.sha256(opening.encode(errors="replace")).hexdigest()[:32],
+        "instructions": request.system,
+        "input": [item for message in request.messages for item in _items(message)],
+    }
+    if request.tools:
+        wire["tools"] = [{"type": "function", **vars(tool), "strict": False} for tool in request.tools]
+    if request.model.effort:
+        wire["reasoning"] = {"effort": request.model.effort}
+    return wire
+
+
+def _items(message: Message) -> list[Json]:
+    if message.role == "tool":
+        return [{"type": "function_call_output", "call_id": message.call_id, "output": message.text}]
+    if message.raw:
+        return list(message.raw)
+    items: list[Json] = [{"role": message.role, "content": message.text}] if message.text else []
+    return items + [
+        {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": json.dumps(call.arguments or {})}
+        for call in message.calls
+    ]
+
+
+class ResponseStream:
+    def __init__(self) -> None:
+        self.usage: Usage | None = None
+        self.generated: int | None = None
+        self._items: list[Json] = []
+        self._response: Json | None = None
+
+    def feed(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "error":
+            raise RequestFailed(200, event)
+        if kind in ("response.completed", "response.incomplete", "response.failed"):
+            response = event["response"]
+            if response.get("usage"):
+                self.usage = openai_usage(response["usage"], "input_tokens", "output_tokens")
+            if kind == "response.failed":
+                raise RequestFailed(200, response.get("error") or "the response failed")
+            self._response = response
+        elif kind == "response.output_item.done":
+            self._items.append(event["item"])
+        elif isinstance(event.get("delta"), str) or kind == "response.output_item.added":
+            self.generated = (self.generated or 0) + len(event.get("delta", ""))
+
+    def message(self) -> Message | None:
+        if self._response is None:
+            return None
+        items = [dict(item) for item in self._items or self._response.get("output") or []]
+        # The API refuses reasoning that nothing follows.
+        while items and items[-1]["type"] == "reasoning":
+            items.pop()
+        calls = []
+        for item in items:
+            if item["type"] == "function_call":
+                calls.append(ToolCall(item["call_id"], item["name"], read_arguments(item.get("arguments", ""))))
+                if not calls[-1].arguments:
+                    item["arguments"] = "{}"
+        said = [item for item in items if item["type"] == "message"]
+        answers = [item for item in said if item.get("phase") != "commentary"]
+        parts = [part for item in answers or said for part in item["content"]]
+        reason = (self._response.get("incomplete_details") or {}).get("reason")
+        stop: Stop = "end"
+        if reason == "content_filter" or any(part["type"] == "refusal" for part in parts):
+            stop = "refusal"
+        elif reason or self._response.get("status") == "incomplete":
+            stop = "cut"
+        text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
+        return Message("assistant", text, tuple(calls), stop, items)

@@ -1,0 +1,93 @@
+"""Sending a request through its vendor's SDK, whichever wire format it has."""
+
+import importlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.config.profiles import Provider
+from orchestrator.providers import chat, messages, responses
+from orchestrator.providers.api import Json, Reply, Request, RequestFailed, Stream
+
+CONNECT_SECONDS = 30
+SILENCE_SECONDS = 600  # a model may think this long between two events
+
+
+@dataclass(frozen=True)
+class Wire:
+    sdk: str
+    client: str
+    path: str
+    body: Callable[[Request], Json]
+    stream: Callable[[], Stream]
+
+
+WIRES = {
+    "anthropic": Wire("anthropic", "AsyncAnthropic", "/v1/messages", messages.body, messages.MessageStream),
+    "openai-responses": Wire("openai", "AsyncOpenAI", "/responses", responses.body, responses.ResponseStream),
+    "openai-chat": Wire("openai", "AsyncOpenAI", "/chat/completions", chat.body, chat.ChunkStream),
+}
+
+
+class SdkApi:
+    """Uses the SDK's untyped `post`: its typed methods walk the whole conversation in Python on every turn."""
+
+    def __init__(self, provider: Provider) -> None:
+        """Imports the SDK, which takes up to a second: construct this off the event loop."""
+        import httpx2
+
+        self._wire = WIRES[provider.api]
+        self._sdk: Any = importlib.import_module(self._wire.sdk)
+        self._broken = (self._sdk.APIConnectionError, httpx2.HTTPError, httpx2.StreamError, OSError)
+        self._client = getattr(self._sdk, self._wire.client)(
+            # Always a value, or the SDK would look for the vendor's own key and send that to this host.
+            api_key=provider.key or "none",
+            base_url=provider.base_url,
+            max_retries=0,
+            timeout=httpx2.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS),
+        )
+
+    async def complete(self, request: Request) -> Reply:
+        stream = self._wire.stream()
+        try:
+            headers = await self._send(request, stream)
+            if message := stream.message():
+                return Reply(message, stream.usage, headers)
+            raise RequestFailed(200, "the stream ended early")
+        except RequestFailed as failure:
+            failure.usage, failure.generated = stream.usage, stream.generated
+            raise
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _send(self, request: Request, stream: Stream) -> dict[str, str]:
+        headers: dict[str, str] = {}
+        try:
+            events = await self._client.post(
+                self._wire.path,
+                content=json.dumps(self._wire.body(request), separators=(",", ":")).encode(),
+                options={"headers": {"Content-Type": "application/json"}},
+                cast_to=object,
+                stream=True,
+                stream_cls=self._sdk.AsyncStream[object],
+            )
+            async with events:
+                headers = dict(events.response.headers)
+                if "event-stream" not in headers.get("content-type", "event-stream"):
+                    raise RequestFailed(200, (await events.response.aread()).decode(errors="replace"), headers)
+                async for event in events:
+                    stream.feed(event)
+        except self._sdk.APIStatusError as error:
+            raise RequestFailed(error.status_code, error.body, dict(error.response.headers)) from None
+        except self._broken as error:
+            # A connection that breaks after the last event has lost nothing.
+            if stream.message() is None:
+                cause = error.__cause__ or error
+                raise RequestFailed(None, f"the connection failed: {str(cause) or type(cause).__name__}") from None
+        except self._sdk.APIError as error:
+            raise RequestFailed(200, error.body, headers) from None
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise RequestFailed(200, f"the stream was malformed: {error!r}") from None
+        return headers
