@@ -1,0 +1,105 @@
+"""An agent call above its back end: the cap on agents, then schema, protected files and check, with their repairs."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from pydantic import ValidationError
+
+from orchestrator.agents.backend import Answer, Backend, describe_problems
+from orchestrator.agents.loop import tool_loop
+from orchestrator.calls.call import Call
+from orchestrator.calls.checks import run_check
+from orchestrator.calls.dialogue import Dialogue
+from orchestrator.calls.placement import Placement
+from orchestrator.calls.starts import begin, outcome_of
+from orchestrator.config.prompts import render
+from orchestrator.core.errors import CallFailed, CheckFailed, MergeConflict
+from orchestrator.core.globs import matcher
+from orchestrator.core.records import Outcome, Pause
+from orchestrator.core.specs import AgentSpec
+from orchestrator.core.tasks import off_loop
+from orchestrator.core.text import one_line, plural
+from orchestrator.landing.combine import combine
+
+SCHEMA_REPAIRS = 2
+
+Validator = Callable[[Any], object]  # raises ValidationError
+
+
+async def run_agent(call: Call, place: Placement, spec: AgentSpec, validate: Validator | None) -> Outcome:
+    dialogue = Dialogue(call, place, spec)
+    await _count_in(call)
+    start = await begin(call)
+    await dialogue.open()
+    await place.resume()
+    if call.record.touched and start != call.record.start:
+        await _catch_up(call, place, start)
+    backend: Backend = tool_loop
+    async with call.timed(spec.timeout):
+        while True:
+            answer = await backend(dialogue)
+            await place.settle()
+            try:
+                output = _structured(answer, validate) if validate else answer.text
+            except ValueError as objection:
+                if call.tally.schema_repairs >= SCHEMA_REPAIRS:
+                    raise CallFailed(f"no valid answer after {SCHEMA_REPAIRS} repairs: {objection.args[1]}") from None
+                dialogue.object_to(objection.args[0], schema_repairs=1)
+                continue
+            change = await outcome_of(call)
+            after = f" after {plural(call.tally.repairs, 'repair')}" if call.tally.repairs else ""
+            if spec.protect and (paths := list(filter(matcher(spec.protect), change.files))):
+                failure = CheckFailed(f"protected files are changed{after}: {', '.join(paths[:20])}", paths=paths)
+                feedback = render("protected_changed", paths=paths[:50], start=call.record.start)
+            elif spec.check and not (result := await run_check(call, place, spec.check, None)).ok:
+                fails = f"still fails{after}" if after else "fails"
+                failure = CheckFailed(f"`{result.command}` {fails} ({result.verdict})", output=result.output)
+                feedback = render("check_failed", **vars(result))
+            else:
+                return Outcome(change, output, checked=bool(spec.check))
+            if call.tally.repairs >= spec.repairs:
+                raise failure
+            dialogue.object_to(feedback, repairs=1)
+
+
+async def _count_in(call: Call) -> None:
+    agents, cap = call.runtime.agents, call.journal.run.options.max_agents
+    pause = Pause("max_agents", f"The run has reached its cap of {plural(cap, 'agent')}.")
+    await call.park(lambda: pause if call.id not in agents and len(agents) >= cap else None)
+    agents.add(call.id)
+
+
+async def _catch_up(call: Call, place: Placement, start: str) -> None:
+    """Other writers went ahead while this one lay failed, so its files are put on top of theirs."""
+    record = call.record
+    assert record.start
+    try:
+        commit = await off_loop(combine, call.runtime.mirror, start, record.start, place.commit, record.label)
+    except MergeConflict as conflict:
+        advice = "undo those edits in its worktree, or start it anew with `orchestrator retry --fresh`"
+        raise MergeConflict(
+            f"its work meets {conflict.reason} with later work: {advice}", paths=conflict.paths
+        ) from None
+    await place.put(commit, start=start)
+
+
+def _structured(answer: Answer, validate: Validator) -> Any:
+    """The answer's data. Raises ValueError with what to tell the model, and what to tell the user."""
+    if answer.submitted is None:
+        # A reply that is itself the right JSON is as good, and asking again would cost a request.
+        with suppress(ValueError, RecursionError):
+            data = json.loads(re.sub(r"^```(?:json)?|```$", "", answer.text.strip()))
+            validate(data)
+            return data
+        raise ValueError(render("answer_missing"), f"it replied in text: {one_line(answer.text, 200)}")
+    if answer.submitted.arguments is None:
+        raise ValueError(render("bad_json"), "its JSON was broken")
+    try:
+        validate(answer.submitted.arguments)
+    except ValidationError as error:
+        problems = describe_problems(error.errors())
+        raise ValueError(render("answer_invalid", problems=problems), one_line(problems[2:], 300)) from None
+    return answer.submitted.arguments

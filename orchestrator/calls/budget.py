@@ -1,0 +1,92 @@
+"""Reserving the most that a request can cost, before it is sent."""
+
+import asyncio
+from bisect import bisect_left
+from dataclasses import dataclass
+
+from orchestrator.core.clock import Clock
+from orchestrator.core.errors import CallFailed
+from orchestrator.core.records import Pause
+from orchestrator.core.usage import Budget, Usage
+from orchestrator.providers.prices import Terms
+from orchestrator.store.journal import Journal
+
+USEFUL_OUTPUT = 1024  # a request with less room than this is not worth its input
+
+
+@dataclass(frozen=True)
+class Claim:
+    call: str
+    own: Budget | None
+    terms: Terms
+    input_tokens: int
+
+
+class Ledger:
+    def __init__(self, journal: Journal, clock: Clock) -> None:
+        self._journal = journal
+        self._clock = clock
+        self._outstanding: dict[str, Usage] = {}
+        self._held = Usage()
+        self._settled = asyncio.Event()
+
+    def in_full(self, claim: Claim) -> Usage | None:
+        """A reservation with the model's whole output limit, if both budgets have room for it."""
+        ceiling = self._ceiling(claim, claim.terms.max_output)
+        return ceiling if self._fits_run(ceiling) and self._fits_call(claim, ceiling) else None
+
+    def lowered(self, claim: Claim) -> Usage | Pause | None:
+        """The largest reservation that fits; or None, when settling those of others may make room for a larger."""
+        floor = min(USEFUL_OUTPUT, claim.terms.max_output)
+        sizes = range(floor, claim.terms.max_output + 1)
+        own = bisect_left(sizes, True, key=lambda size: not self._fits_call(claim, self._ceiling(claim, size)))
+        if own == 0:
+            assert claim.own
+            raise CallFailed(f"its budget of {_describe(claim.own)} has no room for another request")
+        if self._fits_run(ceiling := self._ceiling(claim, sizes[own - 1])):
+            return ceiling
+        if self._outstanding:
+            return None
+        fitting = bisect_left(sizes[:own], True, key=lambda size: not self._fits_run(self._ceiling(claim, size)))
+        if fitting:
+            return self._ceiling(claim, sizes[fitting - 1])
+        run = self._journal.run
+        if run.options.budget_tokens and (run.usage + self._ceiling(claim, floor)).tokens > run.options.budget_tokens:
+            spent, cap = f"{run.usage.tokens:,} tokens", Budget(tokens=run.options.budget_tokens)
+        else:
+            spent, cap = f"${run.usage.priced_usd:.2f}", Budget(usd=run.options.budget.usd)
+        return Pause("budget", f"{spent} spent; the next request could pass the budget of {_describe(cap)}.")
+
+    async def next_settlement(self) -> None:
+        await self._settled.wait()
+
+    def reserve(self, call: str, model: str, ceiling: Usage) -> None:
+        self._journal.reserve(call, model, ceiling)
+        self._outstanding[call] = ceiling
+        self._held += ceiling
+
+    def settle(self, call: str, model: str, usage: Usage | None) -> None:
+        ceiling = self._outstanding.pop(call)
+        released = Usage(-ceiling.input_tokens, -ceiling.output_tokens, priced_usd=-ceiling.priced_usd)
+        self._held = self._held + released if self._outstanding else Usage()
+        self._settled.set()
+        self._settled = asyncio.Event()
+        self._journal.settle(call, model, usage)
+
+    def _ceiling(self, claim: Claim, output_tokens: int) -> Usage:
+        return claim.terms.ceiling(claim.input_tokens, output_tokens, self._clock.now())
+
+    def _fits_run(self, ceiling: Usage) -> bool:
+        run = self._journal.run
+        return run.options.budget.allows(run.usage + self._held + ceiling)
+
+    def _fits_call(self, claim: Claim, ceiling: Usage) -> bool:
+        return claim.own is None or claim.own.allows(self._journal.calls[claim.call].usage + ceiling)
+
+
+def _describe(budget: Budget) -> str:
+    limits = (
+        f"${budget.usd:g}" if budget.usd is not None else "",
+        f"{budget.tokens:,} tokens" if budget.tokens else "",
+    )
+    return " and ".join(filter(None, limits))

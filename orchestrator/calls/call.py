@@ -1,0 +1,108 @@
+"""One call while it runs: its record, its slots and its time limit."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.calls.runtime import Runtime
+from orchestrator.calls.waits import Rank, Slots
+from orchestrator.core.errors import CallFailed
+from orchestrator.core.records import CallRecord, Pause, Tally
+
+
+class Call:
+    def __init__(self, runtime: Runtime, id_: str, rank: Rank) -> None:
+        self.runtime = runtime
+        self.journal = runtime.journal
+        self.id = id_
+        self._rank = rank
+        self._held: list[Slots] = []
+        self._timeout: asyncio.Timeout | None = None
+        self._seconds = self.record.tally.seconds
+        self._since: float | None = None  # when the timer last started, if it is going
+
+    @property
+    def record(self) -> CallRecord:
+        return self.journal.calls[self.id]
+
+    @property
+    def tally(self) -> Tally:
+        going = asyncio.get_running_loop().time() - self._since if self._since is not None else 0
+        return replace(self.record.tally, seconds=round(self._seconds + going, 3))
+
+    def update(self, **fields: Any) -> None:
+        self.journal.update_call(self.id, **fields)
+
+    def count(self, **counts: int) -> None:
+        self.update(tally=replace(self.tally, **{name: getattr(self.tally, name) + n for name, n in counts.items()}))
+
+    def mark_running(self) -> None:
+        if self.record.state != "running":
+            self.journal.change_call(self.id, "running", started=self.record.started or self.runtime.clock.now())
+
+    def heed_stop(self) -> None:
+        if self.runtime.stopping:
+            raise asyncio.CancelledError
+
+    def holds(self, slots: Slots) -> bool:
+        return slots in self._held
+
+    async def hold(self, slots: Slots) -> None:
+        if slots in self._held:
+            return
+        if not slots.try_acquire():
+            with self.untimed(), self.runtime.waits.idle():
+                await slots.acquire(() if slots is self.runtime.shared.turn else self._rank)
+        self._held.append(slots)
+
+    def let_go(self, *these: Slots) -> None:
+        """Release those slots, or else all that are held."""
+        for slots in [slots for slots in self._held if slots in these or not these]:
+            self._held.remove(slots)
+            slots.release()
+
+    async def park(self, blocked: Callable[[], Pause | None]) -> None:
+        """Wait, holding no slot and using no time, for as long as `blocked` gives a reason."""
+        if not (pause := blocked()):
+            return
+        self.let_go(self.runtime.agent_slots, self.runtime.job_slots)
+        self.journal.change_call(self.id, "paused", pause.reason, tally=self.tally)
+        with self.untimed():
+            await self.runtime.waits.park(self.id, pause, blocked)
+
+    def past_until(self) -> Pause | None:
+        until = self.journal.run.options.until
+        if until is not None and self.runtime.clock.now() >= until:
+            return Pause("requested", "The time given by --until has come.")
+        return None
+
+    @asynccontextmanager
+    async def timed(self, limit: float | None) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(None if limit is None else limit - self._seconds) as self._timeout:
+                self._since = asyncio.get_running_loop().time()
+                yield
+        except TimeoutError:
+            if self._timeout and self._timeout.expired():
+                raise CallFailed(f"timed out after {limit:g} s") from None
+            raise
+        finally:
+            self._seconds, self._since, self._timeout = self.tally.seconds, None, None
+
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """Stop the timer: waiting is not work."""
+        timeout, clock = self._timeout, asyncio.get_running_loop().time
+        if timeout is None or self._since is None or timeout.expired():
+            yield
+            return
+        deadline, stopped = timeout.when(), clock()
+        self._seconds, self._since = self.tally.seconds, None
+        timeout.reschedule(None)
+        try:
+            yield
+        finally:
+            self._since = clock()
+            timeout.reschedule(None if deadline is None else deadline + self._since - stopped)

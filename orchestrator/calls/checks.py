@@ -1,0 +1,35 @@
+"""Running a check on exactly the tree that was saved."""
+
+from dataclasses import dataclass
+
+from orchestrator.calls.call import Call
+from orchestrator.calls.placement import Placement
+from orchestrator.core.events import Checked
+from orchestrator.core.specs import Command
+from orchestrator.core.tasks import uninterrupted
+from orchestrator.core.text import command_line, redact
+
+MAX_OUTPUT = 16_000
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    command: str
+    ok: bool
+    verdict: str
+    output: str
+
+
+async def run_check(call: Call, place: Placement, command: Command, timeout: float | None) -> CheckResult:
+    await call.hold(call.runtime.job_slots)
+    await place.files(for_commands=True)
+    call.update(doing="check", touched=True)
+    finished = await place.run(command, timeout)
+    call.let_go(call.runtime.job_slots)
+    output = redact(finished.output(MAX_OUTPUT)[0], call.runtime.secrets)
+    result = CheckResult(command_line(command), finished.ok, finished.verdict, output)
+    await uninterrupted(place.revert())
+    with call.journal.writing():
+        call.update(doing=None)
+        call.journal.emit(Checked(call.id, result.command, result.ok, result.verdict))
+    return result

@@ -1,0 +1,68 @@
+"""The calls that involve no model: `sh` and `merge`."""
+
+from orchestrator.calls.call import Call
+from orchestrator.calls.checks import run_check
+from orchestrator.calls.placement import Placement
+from orchestrator.calls.starts import begin, outcome_of
+from orchestrator.core.crashpoints import reached
+from orchestrator.core.errors import CheckFailed, CommandFailed, MergeConflict
+from orchestrator.core.records import Outcome
+from orchestrator.core.specs import CommandSpec, MergeSpec
+from orchestrator.core.tasks import off_loop
+from orchestrator.core.text import command_line, one_line, redact
+from orchestrator.landing.combine import combine
+
+MAX_OUTPUT = 2**20
+
+
+async def run_sh(call: Call, place: Placement, spec: CommandSpec) -> Outcome:
+    await call.park(call.past_until)
+    start = await begin(call)
+    await call.hold(call.runtime.job_slots)
+    call.mark_running()
+    await _start_over(call, place, start, start)
+    await place.files(for_commands=True)
+    call.update(doing="command", touched=True)
+    finished = await place.run(spec.command, spec.timeout, spec.env)
+    output = redact(finished.output(MAX_OUTPUT)[0], call.runtime.secrets)
+    await place.settle()
+    if finished.stopped or (spec.must_pass and not finished.ok):
+        raise CommandFailed(f"`{one_line(command_line(spec.command), 200)}` failed ({finished.verdict})", output=output)
+    return Outcome(await outcome_of(call), output, finished.exit_code)
+
+
+async def run_merge(call: Call, place: Placement, spec: MergeSpec) -> Outcome:
+    shared = call.runtime.shared
+    await call.park(call.past_until)
+    start = await begin(call)
+    call.mark_running()
+    reached("merge:before")
+    base = shared.merge_base(spec.change)
+    merged = await off_loop(combine, call.runtime.mirror, start, base, spec.change.commit, call.record.label)
+    await _start_over(call, place, start, merged)
+    reached("merge:after")
+    if spec.check:
+        result = await run_check(call, place, spec.check, spec.timeout)
+        if not result.ok:
+            raise CheckFailed(f"`{result.command}` fails after the merge ({result.verdict})", output=result.output)
+    return Outcome(await outcome_of(call), checked=bool(spec.check))
+
+
+async def _start_over(call: Call, place: Placement, start: str, files: str) -> None:
+    """Begin from `files`, dropping what an earlier attempt did but keeping what a person has edited since."""
+    record = call.record
+    left, crashed = place.commit, record.doing == "command"
+    await place.resume()
+    edits = record.edits
+    # After a crash, the command's own writes cannot be told from a person's.
+    if place.commit != left and not crashed:
+        edits = (*edits, (left, place.commit))
+    try:
+        for base, edited in edits:
+            files = await off_loop(combine, call.runtime.mirror, files, base, edited, "Edits by hand")
+    except MergeConflict:
+        # They build on what the earlier attempt wrote, so the files stay as the person left them.
+        assert record.start
+        files = await off_loop(combine, call.runtime.mirror, start, record.start, place.commit, "Edits by hand")
+    if (start, files) != (record.start, place.commit) or crashed:
+        await place.put(files, start=start, edits=edits, doing=None)

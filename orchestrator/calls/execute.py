@@ -1,0 +1,106 @@
+"""Running a stored call by its id, and recording how it ended."""
+
+import asyncio
+from typing import Any
+
+from orchestrator.calls.agent import Validator, run_agent
+from orchestrator.calls.call import Call
+from orchestrator.calls.commands import run_merge, run_sh
+from orchestrator.calls.placement import Placement
+from orchestrator.calls.runtime import Runtime
+from orchestrator.calls.waits import Rank
+from orchestrator.core.errors import BadCall, CallFailed, GitError, StoreError, UsageError
+from orchestrator.core.events import Logged
+from orchestrator.core.records import CallFailure, CallState, Outcome, Pause
+from orchestrator.core.specs import AgentSpec, CommandSpec, MergeSpec
+from orchestrator.core.tasks import uninterrupted
+
+
+async def execute(runtime: Runtime, call_id: str, rank: Rank, validate: Validator | None = None) -> None:
+    """Return once the call's record holds its outcome or its failure. A blocked call parks and does not return."""
+    call = Call(runtime, call_id, rank)
+    place = Placement(call)
+    try:
+        try:
+            await _run_to_end(call, place, validate)
+        except (GitError, OSError) as error:
+            # The machine's trouble is not the call's failure: it waits, with its files, for a person.
+            await uninterrupted(place.end_processes())
+            where = f" Its files are in {call.record.worktree}." if call.record.worktree else ""
+            pause = Pause("interrupted", f"{call.record.label} could not save or check out its files: {error}.{where}")
+            await call.park(lambda: pause)
+    except asyncio.CancelledError:
+        if call.record.state not in ("completed", "failed"):
+            # With no stop under way, it was the workflow that cancelled this call.
+            state: CallState = "cancelled" if runtime.stopping in (None, "cancel") else "paused"
+            await uninterrupted(
+                _stop(call, place, state, {"abandoned": not runtime.stopping, "ended": runtime.clock.now()})
+            )
+        raise
+    finally:
+        call.let_go()
+
+
+async def _run_to_end(call: Call, place: Placement, validate: Validator | None) -> None:
+    try:
+        await call.runtime.shared.replay_edits()
+        await call.runtime.shared.adopt_edits()
+        outcome = await _run(call, place, validate)
+    except (GitError, StoreError, OSError):
+        raise
+    except Exception as error:
+        failure = _as_failure(error)
+        stored = CallFailure(type(failure).__name__, failure.reason, failure.output, failure.paths)
+        await uninterrupted(_stop(call, place, "failed", {"failure": stored}))
+    else:
+        await uninterrupted(_complete(call, place, outcome))
+
+
+async def _run(call: Call, place: Placement, validate: Validator | None) -> Outcome:
+    spec = call.record.spec
+    if isinstance(spec, AgentSpec):
+        return await run_agent(call, place, spec, validate)
+    if isinstance(spec, CommandSpec):
+        return await run_sh(call, place, spec)
+    assert isinstance(spec, MergeSpec)
+    return await run_merge(call, place, spec)
+
+
+def _as_failure(error: Exception) -> CallFailed:
+    if isinstance(error, CallFailed):
+        return error
+    if isinstance(error, UsageError):
+        return BadCall(" ".join([error.message, *error.hints]))
+    return CallFailed(f"{type(error).__name__}: {error}")
+
+
+async def _complete(call: Call, place: Placement, outcome: Outcome) -> None:
+    await place.come_to_rest()
+    with call.journal.writing():
+        released = place.hand_over(retain=False)
+        call.journal.end_call(call.id, "completed", outcome=outcome, tally=call.tally, doing=None)
+        if call.record.spec.writes_shared:
+            call.runtime.shared.advance(call.record)
+    await place.release(released)
+
+
+async def _stop(call: Call, place: Placement, state: CallState, fields: dict[str, Any]) -> None:
+    saved = True
+    try:
+        await place.come_to_rest()
+    except (GitError, OSError) as error:
+        saved = False
+        call.journal.emit(Logged(f"its latest files are only in its worktree, since saving failed: {error}", call.id))
+    record = call.record
+    fields["tally"] = call.tally
+    if saved and record.doing == "command":
+        fields["doing"] = None
+    with call.journal.writing():
+        released = place.hand_over(retain=record.touched or not saved)
+        if state == "failed":
+            call.journal.end_call(call.id, state, fields["failure"].reason, **fields)
+        elif record.state == state:
+            call.update(**fields)
+        else:
+            call.journal.change_call(call.id, state, **fields)
+    await place.release(released)

@@ -1,0 +1,251 @@
+"""Getting one reply from a model: admission, retries, and the bill."""
+
+import asyncio
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt, wait_exponential
+
+from orchestrator.calls.budget import Claim
+from orchestrator.calls.call import Call
+from orchestrator.calls.placement import Placement
+from orchestrator.calls.starts import begin
+from orchestrator.config.profiles import Model
+from orchestrator.core.clock import sleep_until
+from orchestrator.core.conversation import Message, ToolSpec
+from orchestrator.core.crashpoints import reached
+from orchestrator.core.errors import CallFailed, UsageError
+from orchestrator.core.events import Logged, Retrying
+from orchestrator.core.records import Pause, PauseReason
+from orchestrator.core.specs import AgentSpec
+from orchestrator.core.tasks import off_loop
+from orchestrator.core.text import plural, redact, shorten
+from orchestrator.core.usage import Budget, Usage
+from orchestrator.providers.api import Request, RequestFailed
+from orchestrator.providers.failures import Verdict, classify
+from orchestrator.providers.prices import Terms
+from orchestrator.providers.tokens import Size, text_of
+
+_BACKOFF = wait_exponential(multiplier=0.5, max=60)
+_GLANCE_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Prompt:
+    system: str
+    tools: Sequence[ToolSpec]
+    messages: Sequence[Message]
+
+    @property
+    def size(self) -> Size:
+        return Size.of(self.system, self.tools, self.messages)
+
+
+class Overflow(Exception):
+    """The prompt does not fit the model's window."""
+
+
+class _Refused(Exception):
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+
+
+class _Blocked(Exception):
+    """Admission must begin again, and may end with another model."""
+
+
+def require_price(terms: Terms, model: Model, dollars: float | None) -> None:
+    if dollars is not None and not terms.priced:
+        raise UsageError(
+            f"A budget in dollars cannot be kept, because {model} has no known price.",
+            f'Use a budget in tokens, or set price = {{ input = …, output = … }} under [models."{model}"].',
+        )
+
+
+class Requester:
+    def __init__(self, call: Call, spec: AgentSpec, place: Placement) -> None:
+        self._call = call
+        self._runtime = call.runtime
+        self._spec = spec
+        self._place = place
+        self._models = call.runtime.profiles.resolve(spec.profile, spec.model, spec.effort).models
+        self._short_of: Pause | None = None
+        call.runtime.connections.prepare(self._models[0])
+
+    async def admit(self, current: str) -> Model:
+        """Wait for a slot and an account. A conversation stays with its `current` model while that one is open."""
+        call, runtime = self._call, self._runtime
+        models = sorted(self._models, key=lambda model: str(model) != current)
+
+        def blocked() -> Pause | None:
+            if pause := self._short_of or call.past_until():
+                return pause
+            closed = [runtime.gates.closed(model.provider) for model in models]
+            pauses = [pause for pause in closed if pause]
+            return min(pauses, key=lambda p: p.resumes_at or float("inf")) if all(closed) else None
+
+        while True:
+            if self._spec.writes_shared and not call.record.model and blocked():
+                # With nothing done yet, it need not keep writers on other accounts waiting.
+                await self._place.vacate()
+                call.let_go()
+                await call.park(blocked)
+                await begin(call)
+                continue
+            await call.park(blocked)
+            await call.hold(runtime.agent_slots)
+            call.heed_stop()
+            model = next((model for model in models if not runtime.gates.closed(model.provider)), None)
+            if model and not call.past_until():
+                break
+        call.mark_running()
+        return model
+
+    async def send(self, model: Model, prompt: Prompt, keep: Callable[[Message], None]) -> Message | None:
+        """The reply, which `keep` stores in the transaction that pays for it. None: be admitted anew."""
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(lambda error: isinstance(error, _Refused) and error.verdict.action == "retry"),
+            stop=stop_after_attempt(self._spec.retries + 1),
+            wait=_wait,
+            sleep=self._sleep,
+            before_sleep=lambda state: self._before_retry(model, state),
+            reraise=True,
+        )
+        try:
+            reply: Message = await retrying(self._attempt, model, prompt, keep)
+        except _Blocked:
+            return None
+        except _Refused as refused:
+            self._give_up(model, refused.verdict)
+            return None
+        finally:
+            self._runtime.gates.leave(model.provider, self._call.id)
+        self._call.heed_stop()
+        return reply
+
+    def announce(self, model: Model, previous: str | None) -> None:
+        """Put on record that a conversation is not with the model that it had, or would have had."""
+        previous = previous or str(self._models[0])
+        if previous == str(model):
+            return
+        is_closed = any(str(m) == previous and self._runtime.gates.closed(m.provider) for m in self._models)
+        why = f"as a fallback, since {previous} is at its limit" if is_closed else f"in place of {previous}"
+        self._call.journal.emit(Logged(f"goes on with {model} {why}", self._call.id))
+
+    def _give_up(self, model: Model, verdict: Verdict) -> None:
+        if verdict.action == "compact":
+            raise Overflow(verdict.message)
+        if verdict.action == "fail":
+            raise CallFailed(f"{model}: {verdict.message}")
+        if verdict.action == "retry" and not verdict.throttled:
+            raise CallFailed(f"{model}: {verdict.message} (after {plural(self._spec.retries + 1, 'attempt')})")
+        resets_at = self._runtime.clock.now() + verdict.wait_seconds if verdict.wait_seconds else verdict.resets_at
+        reason: PauseReason = "billing" if verdict.action == "pause_manual" else "usage_limit"
+        self._runtime.gates.close(model.provider, self._call.id, reason, verdict.message, resets_at)
+
+    def _before_retry(self, model: Model, state: RetryCallState) -> None:
+        verdict = _verdict(state)
+        if verdict.throttled:
+            self._runtime.pacers[model.provider.account].throttled(
+                self._runtime.clock.now() + (verdict.wait_seconds or 0)
+            )
+        seconds = round(state.upcoming_sleep, 2)
+        self._call.journal.emit(Retrying(self._call.id, state.attempt_number, seconds, verdict.message))
+
+    async def _sleep(self, seconds: float) -> None:
+        with self._call.untimed():
+            await sleep_until(self._runtime.clock, self._runtime.clock.now() + seconds)
+
+    async def _attempt(self, model: Model, prompt: Prompt, keep: Callable[[Message], None]) -> Message:
+        runtime, call, size = self._runtime, self._call, prompt.size
+        with call.untimed():
+            terms = await runtime.connections.terms(model)
+            for budget in (call.journal.run.options.budget_usd, (self._spec.budget or Budget()).usd):
+                require_price(terms, model, budget)
+            ceiling = await self._clear(model, terms, size)
+        pacer = runtime.pacers[model.provider.account]
+        runtime.ledger.reserve(call.id, str(model), ceiling)
+        runtime.in_flight.add(call.id)
+        pacer.sent(size.guess - size.known)
+        request = Request(model, prompt.system, prompt.tools, prompt.messages, ceiling.output_tokens)
+        try:
+            reply = await (await runtime.connections.api(model)).complete(request)
+        except RequestFailed as failure:
+            now = runtime.clock.now()
+            runtime.ledger.settle(call.id, str(model), _bill_of_failure(terms, failure, size, now))
+            verdict = classify(failure, now)
+            said = shorten(redact(verdict.message, runtime.secrets), 600).replace("\n", " ")
+            raise _Refused(replace(verdict, message=said)) from None
+        except BaseException:
+            # Abandoned in flight, so it may have cost all that was reserved.
+            runtime.ledger.settle(call.id, str(model), ceiling)
+            raise
+        finally:
+            runtime.in_flight.discard(call.id)
+            pacer.ended()
+        reached("reply:received")
+        now = runtime.clock.now()
+        tokens = reply.usage or Usage(size.guess, len(text_of(reply.message)) // 4 + 1)
+        message = replace(reply.message, context_tokens=reply.usage.tokens if reply.usage else 0)
+        with call.journal.writing():
+            runtime.ledger.settle(call.id, str(model), terms.bill(tokens, now, estimated=reply.usage is None))
+            keep(message)
+            runtime.gates.answered(model.provider, call.id)
+        reached("reply:stored")
+        pacer.answered(reply.headers, now)
+        return message
+
+    async def _clear(self, model: Model, terms: Terms, size: Size) -> Usage:
+        """Wait until the budget, the pacer and the gate all allow a request at the same instant."""
+        runtime, call = self._runtime, self._call
+        pacer = runtime.pacers[model.provider.account]
+        claim = Claim(call.id, self._spec.budget, terms, size.bound)
+        ceiling: Usage | Pause | None = runtime.ledger.in_full(claim)
+        if ceiling is None:
+            claim = replace(claim, input_tokens=await off_loop(size.estimate))
+        else:
+            self._place.prepare()
+        await runtime.connections.api(model)
+        while True:
+            call.heed_stop()
+            if runtime.gates.closed(model.provider) or call.past_until():
+                raise _Blocked
+            if until := pacer.held_until(runtime.clock.now(), size.guess - size.known):
+                await runtime.clock.nap(until)
+            elif pacer.full:
+                await asyncio.sleep(_GLANCE_SECONDS)
+            elif (ceiling := runtime.ledger.in_full(claim) or runtime.ledger.lowered(claim)) is None:
+                await runtime.ledger.next_settlement()
+            elif isinstance(ceiling, Pause):
+                self._short_of = ceiling
+                raise _Blocked
+            elif runtime.gates.enter(model.provider, call.id):
+                self._place.prepare()
+                return ceiling
+            else:
+                await asyncio.sleep(_GLANCE_SECONDS)
+
+
+def _verdict(state: RetryCallState) -> Verdict:
+    error = state.outcome.exception() if state.outcome else None
+    assert isinstance(error, _Refused)
+    return error.verdict
+
+
+def _wait(state: RetryCallState) -> float:
+    """Never less than the provider asked for, and spread out so that calls do not come back together."""
+    stated = _verdict(state).wait_seconds
+    if stated is not None:
+        return stated + random.uniform(0, min(1.0, stated / 4 + 0.05))
+    return _BACKOFF(state) * random.uniform(0.5, 1)
+
+
+def _bill_of_failure(terms: Terms, failure: RequestFailed, size: Size, now: float) -> Usage | None:
+    """A request that was refused costs nothing. One that broke off is billed for what the model had done."""
+    if failure.usage is None and failure.generated is None:
+        return None
+    tokens = failure.usage or Usage(size.guess)
+    output = max(tokens.output_tokens, (failure.generated or 0) // 4)
+    estimated = failure.usage is None or output > tokens.output_tokens
+    return terms.bill(replace(tokens, output_tokens=output), now, estimated=estimated)

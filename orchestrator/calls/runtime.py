@@ -1,0 +1,68 @@
+"""What the calls of one drive have in common."""
+
+import asyncio
+import os
+from collections import defaultdict
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.calls.budget import Ledger
+from orchestrator.calls.gates import Gates
+from orchestrator.calls.pacing import Pacer
+from orchestrator.calls.readers import Readers
+from orchestrator.calls.shared import Shared
+from orchestrator.calls.waits import Slots, Waits
+from orchestrator.config.folders import Folders
+from orchestrator.config.profiles import Profiles
+from orchestrator.config.settings import Settings
+from orchestrator.core.clock import Clock
+from orchestrator.core.records import PauseReason
+from orchestrator.git.mirror import Mirror
+from orchestrator.git.pool import Pool
+from orchestrator.process.environment import allowed_environment
+from orchestrator.process.reaper import Reaper
+from orchestrator.providers.connections import Connections
+from orchestrator.store.journal import Journal
+
+
+class Runtime:
+    def __init__(
+        self,
+        journal: Journal,
+        folders: Folders,
+        settings: Settings,
+        clock: Clock,
+        connections: Connections,
+        insist: frozenset[PauseReason],
+    ) -> None:
+        run = journal.run
+        self.journal = journal
+        self.folders = folders
+        self.settings = settings
+        self.clock = clock
+        self.connections = connections
+        self.profiles = Profiles(settings, run.options)
+        self.secrets = self.profiles.secrets
+        self.environment = allowed_environment(
+            settings.environ, settings.config.sandbox.env, self.profiles.key_variables
+        )
+
+        self.mirror = Mirror(Path(run.git_dir))
+        self.pool = Pool(self.mirror, folders.worktrees, run.id)
+        self.shared = Shared(journal, self.mirror, self.pool)
+        self.readers = Readers(self.pool)
+        self.instructions: tuple[str, str] | None = None
+        self.reading_instructions = asyncio.Lock()
+
+        self.reaper = Reaper()
+        self.waits = Waits()
+        self.agent_slots = Slots(run.options.concurrency)
+        self.job_slots = Slots(run.options.jobs or os.cpu_count() or 1)
+        self.gates = Gates(journal.store, clock, run.owner or "", insist)
+        self.pacers: dict[str, Pacer] = defaultdict(Pacer)
+        self.ledger = Ledger(journal, clock)
+        self.agents = {call.id for call in journal.calls.values() if call.spec.kind == "agent" and call.started}
+
+        # Set once the drive is ending: no call begins anything after that.
+        self.stopping: Literal["pause", "cancel"] | None = None
+        self.in_flight: set[str] = set()

@@ -1,0 +1,78 @@
+"""Driving a run in a process of its own, for --detach and for the worker."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.config.folders import Folders
+from orchestrator.config.settings import load_settings
+from orchestrator.core.clock import WallClock
+from orchestrator.core.errors import UsageError
+from orchestrator.core.records import Pause, PauseReason, RunRecord
+from orchestrator.dispatch.host import Host
+from orchestrator.dispatch.local import attend, is_due, leased
+from orchestrator.dispatch.notify import notify
+from orchestrator.dispatch.plans import plan_stored
+from orchestrator.dispatch.stopping import stopping_on_signals
+from orchestrator.engine import endings
+from orchestrator.process.locks import Presence
+
+
+def spawn(
+    host: Host, run: RunRecord, me: Presence, insist: frozenset[PauseReason], max_wait: float | None
+) -> subprocess.Popen[bytes]:
+    """The child takes over our presence, so there is no moment at which the run seems forsaken."""
+    orders = {
+        "run": run.id,
+        "folders": [str(host.folders.config), str(host.folders.state)],
+        "config": host.config,
+        "presence": [me.descriptor, me.token],
+        "insist": sorted(insist),
+        "max_wait": max_wait,
+    }
+    with (host.folders.logs / f"{run.id}.log").open("ab") as log:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "orchestrator.dispatch.background"],
+            cwd=run.cwd if os.path.isdir(run.cwd) else "/",
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            pass_fds=[me.descriptor],
+            start_new_session=True,
+        )
+    assert child.stdin
+    with child.stdin:
+        child.stdin.write(json.dumps(orders).encode())
+    me.handed_over = True
+    return child
+
+
+async def _serve() -> None:
+    orders = json.load(sys.stdin)
+    host = Host(Folders(*map(Path, orders["folders"])), WallClock(), orders["config"])
+    run = host.store.run(orders["run"])
+    os.set_inheritable(orders["presence"][0], False)
+    with Presence(host.folders.presences, *orders["presence"]) as me, stopping_on_signals(host):
+        try:
+            async with plan_stored(host, run, {}).checked(connect=False) as plan:
+                await attend(host, run.id, plan, me, frozenset(orders["insist"]), orders["max_wait"])
+        except UsageError as error:
+            # Such as a key that this process lacks. Waking the run again would change nothing.
+            async with leased(
+                host, run.id, lambda latest: is_due(host.store, latest, host.clock.now(), me.token)
+            ) as journal:
+                if journal:
+                    pause = Pause("interrupted", f"It could not be woken: {error.message}")
+                    endings.record(journal, endings.Ending("paused", pause=pause))
+            with suppress(UsageError):
+                if command := load_settings(host.folders, None, host.config).config.notify:
+                    await notify(command, host.store.report(host.store.run(run.id)))
+
+
+if __name__ == "__main__":
+    with suppress(asyncio.CancelledError):
+        asyncio.new_event_loop().run_until_complete(_serve())

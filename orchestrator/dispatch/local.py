@@ -1,0 +1,140 @@
+"""Driving a run in this process, and waiting beside it while it is paused."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+
+from orchestrator.calls.runtime import Runtime
+from orchestrator.core.clock import POLL_SECONDS
+from orchestrator.core.events import RunChanged
+from orchestrator.core.records import PauseReason, RunRecord
+from orchestrator.core.reports import Rehearsal
+from orchestrator.dispatch.host import Host
+from orchestrator.dispatch.notify import notify
+from orchestrator.dispatch.plans import Plan
+from orchestrator.engine import revisions
+from orchestrator.engine.drive import drive, rehearse
+from orchestrator.engine.source import Source
+from orchestrator.process.locks import Presence
+from orchestrator.store.journal import Journal
+from orchestrator.store.store import CRASHED, Store
+
+# Gates that are probed at once rather than waited for.
+ON_RESUME: frozenset[PauseReason] = frozenset({"usage_limit", "billing"})
+ON_START: frozenset[PauseReason] = frozenset({"billing"})
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What a person changes about a stopped run, beside its options."""
+
+    edited: bool = False
+    retry: Sequence[str] | None = None
+    fresh: bool = False
+
+
+def is_due(store: Store, run: RunRecord, now: float, me: str | None = None) -> bool:
+    """Whether the run goes on without a person."""
+    if run.state == "queued" and run.waker == me and me:
+        return True
+    pause = store.as_it_stands(run).pause
+    return pause is CRASHED or (pause is not None and pause.resumes_at is not None and pause.resumes_at <= now)
+
+
+@asynccontextmanager
+async def leased(host: Host, run: str, wanted: Callable[[RunRecord], bool]) -> AsyncIterator[Journal | None]:
+    """The run's journal, with whatever a dead driver left cleared up. None if it is driven, or no longer `wanted`."""
+    with Presence(host.folders.presences) as presence:
+        journal = Journal.lease(host.store, run, presence.token, host.clock, wanted)
+        if journal and journal.run.epoch > 1:
+            await revisions.recover(journal, host.folders)
+        yield journal
+
+
+async def attend(
+    host: Host, run_id: str, plan: Plan, me: Presence, insist: frozenset[PauseReason], max_wait: float | None
+) -> None:
+    """Stay with a run until it has ended, needs a person, or would keep us waiting longer than `max_wait`.
+
+    While another process drives it, this one follows.
+    """
+    store, clock = host.store, host.clock
+    while True:
+        run = store.run(run_id)
+        if store.is_driven(run) or (run.state == "queued" and run.waker != me.token and store.is_awaited(run)):
+            await asyncio.sleep(POLL_SECONDS)
+            continue
+        if is_due(store, run, clock.now(), me.token):
+            async with leased(host, run_id, lambda run: is_due(store, run, clock.now(), me.token)) as journal:
+                if journal:
+                    await _drive(host, journal, plan, insist)
+                    insist = frozenset()
+                    if max_wait == 0 or host.signalled:
+                        return
+            continue
+        wakes = run.pause.resumes_at if run.pause else None
+        if wakes is None or (max_wait is not None and wakes - clock.now() > max_wait):
+            return
+        if not store.is_awaited(run):
+            store.update_run(run_id, waker=me.token)
+        await clock.nap(wakes)
+
+
+async def requeue(host: Host, run: RunRecord, plan: Plan, revision: Revision, me: Presence) -> bool:
+    """Apply a person's resume or retry. False when another process has got to the run first."""
+    async with leased(host, run.id, lambda latest: latest.epoch == run.epoch) as journal:
+        if journal:
+            with journal.writing():
+                _revise(journal, plan, revision, host.clock.now())
+                journal.update_run(state="queued", pause=None, failure=None, request=None, owner=None, waker=me.token)
+                journal.emit(RunChanged("queued"))
+        return journal is not None
+
+
+async def dry_run(host: Host, run: RunRecord, plan: Plan, revision: Revision) -> Rehearsal:
+    copy = host.store.scratch_copy(run.id)
+    try:
+        copy.update_run(run.id, request=None)
+        journal = Journal(copy, copy.run(run.id), host.clock)
+        _revise(journal, plan, revision, host.clock.now())
+        runtime = Runtime(journal, host.folders, plan.settings, host.clock, plan.connections, frozenset())
+        return await rehearse(runtime, plan.source, plan.workflow)
+    finally:
+        copy.database.close()
+
+
+def _revise(journal: Journal, plan: Plan, revision: Revision, now: float) -> None:
+    options = plan.options
+    if options.until and options.until <= now:
+        options = replace(options, until=None)
+    journal.store.add_source(plan.source.digest, plan.source)
+    journal.update_run(options=options, source=plan.source.digest)
+    if revision.retry is None:
+        revisions.reopen_causes(journal)
+    else:
+        revisions.retry_calls(journal, revision.retry, fresh=revision.fresh)
+    if revision.edited or revision.retry:
+        revisions.revise(journal)
+
+
+async def _drive(host: Host, journal: Journal, plan: Plan, insist: frozenset[PauseReason]) -> None:
+    before = journal.run
+    if before.source != plan.source.digest:
+        # Another process has resumed it with edits while this one waited.
+        plan.unload()
+        plan.source, plan.given = Source(**host.store.source(before.source)), None
+    host.driving.add(before.id)
+    try:
+        runtime = Runtime(journal, host.folders, plan.settings, host.clock, plan.connections, insist)
+        await drive(runtime, plan.source, plan.workflow)
+    finally:
+        host.driving.discard(before.id)
+        plan.unload()
+    after = journal.run
+    # A probe that finds the account still closed is no news.
+    same_wait = (
+        before.pause and after.pause and before.pause.reason == after.pause.reason and before.usage == after.usage
+    )
+    if plan.settings.config.notify and not same_wait:
+        await notify(plan.settings.config.notify, host.store.report(after))

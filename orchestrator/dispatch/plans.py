@@ -1,0 +1,136 @@
+"""Checking everything about a run before it is stored or changed, so that bad input spends nothing."""
+
+import inspect
+import secrets
+from collections.abc import AsyncIterator, Mapping
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.calls.requests import require_price
+from orchestrator.config.profiles import Model, Profiles
+from orchestrator.config.settings import Layer, Settings, load_settings
+from orchestrator.core.errors import UsageError
+from orchestrator.core.records import RunOptions, RunRecord
+from orchestrator.core.tasks import off_loop
+from orchestrator.dispatch.host import Host
+from orchestrator.engine.discovery import find_source
+from orchestrator.engine.preflight import expected_models
+from orchestrator.engine.source import Source
+from orchestrator.engine.workflow import Typed, Workflow
+from orchestrator.git.mirror import Mirror
+from orchestrator.git.repository import Repository
+from orchestrator.providers.connections import Connections
+
+_ID_LETTERS = "23456789abcdefghjkmnpqrstuvwxyz"  # none that is mistaken for another, and no way to spell "last"
+
+
+@dataclass
+class Plan:
+    source: Source
+    settings: Settings
+    options: RunOptions
+    given: Workflow | None = None  # a function of the caller's own, which is used in place of its saved source
+    models: list[Model] = field(default_factory=list)
+    connections: Connections = field(default_factory=Connections)
+    _loaded: Workflow | None = None
+    _loads: ExitStack = field(default_factory=ExitStack)
+
+    @property
+    def workflow(self) -> Workflow:
+        self._loaded = self._loaded or self.given or self._loads.enter_context(self.source.loaded())
+        return self._loaded
+
+    def unload(self) -> None:
+        """The next drive gets modules with no state left in them, just as one in a new process would."""
+        self._loaded = None
+        self._loads.close()
+
+    @asynccontextmanager
+    async def checked(self, *, connect: bool = True) -> AsyncIterator["Plan"]:
+        try:
+            profiles = Profiles(self.settings, self.options)
+            self.models = expected_models(self.source, self.workflow, profiles)
+            if len(keyed := profiles.keyed()) == 1 and not self.options.provider:
+                # A second key that appears before a resume must not change who pays.
+                self.options = replace(self.options, provider=keyed[0])
+            for model in self.models:
+                if connect:
+                    self.connections.prepare(model)
+                if self.options.budget_usd is not None:
+                    require_price(await self.connections.terms(model), model, self.options.budget_usd)
+            yield self
+        finally:
+            self.unload()
+            await self.connections.close()
+
+
+def changed_options(options: RunOptions, changes: Mapping[str, Any]) -> RunOptions:
+    given = {name: value for name, value in changes.items() if value is not None}
+    Layer("the run's options", {name: value for name, value in given.items() if name != "until"}).validated()
+    if "profile" in given and "model" not in given:
+        given["model"] = None  # or the earlier model would silently win
+    return replace(options, **given)
+
+
+def plan_new(host: Host, repository: Repository, cwd: Path, workflow: str | Workflow, flags: Mapping[str, Any]) -> Plan:
+    if host.folders.state.is_relative_to(repository.root) and not repository.ignores(host.folders.state):
+        hint = "Set ORCHESTRATOR_HOME to a folder outside it."
+        raise UsageError(f"The state folder {host.folders.state} is inside the repository.", hint)
+    settings = load_settings(host.folders, repository.root, host.config)
+    options = changed_options(settings.run_options(), flags)
+    if isinstance(workflow, str):
+        return Plan(find_source(workflow, cwd, host.folders, repository.root), settings, options)
+    file = Path(inspect.unwrap(workflow.function).__code__.co_filename)
+    source = (
+        Source.read(file.resolve(), workflow.name)
+        if file.is_file()
+        else Source("m", workflow.name, {"m": (str(file), "")})
+    )
+    return Plan(source, settings, options, workflow)
+
+
+def plan_stored(host: Host, run: RunRecord, flags: Mapping[str, Any], *, edited: bool = False) -> Plan:
+    source = Source(**host.store.source(run.source))
+    if edited:
+        source = Source.read(source.path, source.function)
+    options = changed_options(run.options, flags)
+    return Plan(source, load_settings(host.folders, Path(run.repo), host.config), options)
+
+
+async def create_run(
+    host: Host,
+    plan: Plan,
+    repository: Repository,
+    cwd: Path,
+    inputs: Mapping[str, Any],
+    text: Typed | None,
+    base: str | None,
+    waker: str,
+) -> str:
+    stored = plan.workflow.to_stored(inputs, text)
+    store = host.store
+    while store.run_ids(run_id := "".join(secrets.choice(_ID_LETTERS) for _ in range(6))):
+        pass
+    mirror = Mirror(host.folders.mirrors / f"{repository.key}.git")
+    pinned = await off_loop(mirror.pin, repository, base, f"{run_id}/base")
+    run = RunRecord(
+        id=run_id,
+        workflow=plan.workflow.name,
+        repo=str(repository.root),
+        git_dir=str(mirror.path),
+        cwd=str(cwd),
+        source=plan.source.digest,
+        inputs=stored,
+        options=plan.options,
+        base=pinned.commit,
+        base_note=pinned.note,
+        commit=pinned.commit,
+        created=host.clock.now(),
+        waker=waker,
+    )
+    with store.database.transaction():
+        store.add_source(plan.source.digest, plan.source)
+        store.add_run(run)
+    return run_id

@@ -1,0 +1,92 @@
+"""Pausing or cancelling a run, from its own process or any other."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from os import _exit
+from types import FrameType
+
+from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.records import RunRecord, StopRequest
+from orchestrator.dispatch.host import Host
+from orchestrator.dispatch.local import leased
+from orchestrator.engine import endings
+
+PATIENCE_SECONDS = 60
+_STOPPABLE = ("queued", "running", "paused")
+_SIGNALS: dict[int, StopRequest] = {signal.SIGINT: "interrupt", signal.SIGTERM: "shutdown", signal.SIGHUP: "shutdown"}
+
+
+async def stop(host: Host, run_id: str, request: StopRequest) -> None:
+    """Return once the run's processes are dead and its record says so."""
+    store = host.store
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    asked = False
+    while (run := store.run(run_id)).state in _STOPPABLE:
+        if store.is_driven(run):
+            if time.monotonic() > deadline:
+                pid = (run.owner or "").partition("-")[0]
+                hint = f"Its workflow may be stuck in its own code. `kill -9 {pid}` loses nothing; then ask again."
+                raise OrchestratorError(f"Run {run_id} has not stopped after {PATIENCE_SECONDS} s.", hint)
+            ask_to_stop(host, run_id, request)
+            asked = True
+            await asyncio.sleep(0.02)
+        elif request == "pause" and run.pause and run.pause.resumes_at is None and asked:
+            return
+        else:
+            async with leased(host, run_id, lambda latest: latest.state in _STOPPABLE) as journal:
+                if journal:
+                    endings.record(journal, _ending(journal.run, request, host.clock.now()))
+                    return
+
+
+def ask_to_stop(host: Host, run_id: str, request: StopRequest) -> None:
+    with host.store.database.transaction():
+        if host.store.stop_request(run_id) not in (request, "cancel"):
+            host.store.update_run(run_id, request=request)
+
+
+def _ending(run: RunRecord, request: StopRequest, now: float) -> endings.Ending:
+    ending = endings.requested(request, now)
+    # A run that already waits for a person keeps its reason, which says what they must do.
+    return replace(ending, pause=run.pause) if ending.pause and run.pause and not run.pause.resumes_at else ending
+
+
+@contextmanager
+def stopping_on_signals(host: Host) -> Iterator[None]:
+    """The first signal asks for a stop, the second waits for no reply in flight, and the third exits at once.
+
+    With no drive to stop, the current task is cancelled. Plain handlers are used so that the third signal works even
+    while workflow code blocks the event loop.
+    """
+    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    assert task
+    received = 0
+
+    def react(request: StopRequest, count: int) -> None:
+        host.signalled = True
+        for run in host.driving:
+            ask_to_stop(host, run, request)
+        if count > 1 or not host.driving:
+            task.cancel()
+
+    def handle(number: int, _: FrameType | None) -> None:
+        nonlocal received
+        # A closing terminal sends several, and none of them is a person's impatience.
+        if received and number != signal.SIGINT:
+            return
+        if (received := received + 1) > 2:
+            _exit(130)
+        loop.call_soon_threadsafe(react, _SIGNALS[number], received)
+
+    # nohup has its say: a hang-up that is ignored stays ignored.
+    wanted = [number for number in _SIGNALS if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, handle) for number in wanted}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

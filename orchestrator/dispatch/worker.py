@@ -1,0 +1,69 @@
+"""Waking every run that is due, each in a process of its own and in the folder where it began."""
+
+import asyncio
+import subprocess
+from collections import Counter
+from collections.abc import Callable
+
+from orchestrator.core.tasks import uninterrupted
+from orchestrator.dispatch.background import spawn
+from orchestrator.dispatch.host import Host
+from orchestrator.dispatch.local import is_due
+from orchestrator.process.locks import Presence
+
+MAX_RUNS = 20
+LOOK_SECONDS = 0.5
+CRASH_GAP_SECONDS = 5.0  # doubles each time that a run takes its process down with it
+
+
+class Worker:
+    def __init__(self, host: Host, on_woken: Callable[[str], None], on_stopped: Callable[[str], None]) -> None:
+        self._host = host
+        self._on_woken = on_woken
+        self._on_stopped = on_stopped
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
+        self._crashes: Counter[str] = Counter()
+        self._not_before: dict[str, float] = {}
+
+    async def work(self, *, once: bool) -> None:
+        """With `once`, drive what is due now and return. When cancelled, it pauses its runs for the next worker."""
+        try:
+            woken: set[str] = set()
+            while True:
+                self._collect()
+                woken |= self._wake(woken if once else set())
+                if once and not self._children:
+                    return
+                await asyncio.sleep(LOOK_SECONDS / (10 if once else 1))
+        finally:
+            for child in self._children.values():
+                child.terminate()
+            await uninterrupted(self._drain())
+
+    def _wake(self, skip: set[str]) -> set[str]:
+        store, now = self._host.store, self._host.clock.now()
+        woken = set()
+        for run in store.unfinished_runs():
+            if len(self._children) >= MAX_RUNS or run.id in skip or run.id in self._children:
+                continue
+            if self._not_before.get(run.id, 0) > now or not is_due(store, run, now) or store.is_awaited(run):
+                continue
+            with Presence(self._host.folders.presences) as presence:
+                self._children[run.id] = spawn(self._host, run, presence, frozenset(), max_wait=0)
+            woken.add(run.id)
+            self._on_woken(run.id)
+        return woken
+
+    def _collect(self) -> None:
+        for run, child in list(self._children.items()):
+            if child.poll() is not None:
+                del self._children[run]
+                self._crashes[run] = self._crashes[run] + 1 if child.returncode else 0
+                gap = CRASH_GAP_SECONDS * 2 ** min(self._crashes[run] - 1, 10) if child.returncode else 0
+                self._not_before[run] = self._host.clock.now() + gap
+                self._on_stopped(run)
+
+    async def _drain(self) -> None:
+        while self._children:
+            await asyncio.sleep(0.05)
+            self._collect()

@@ -1,0 +1,1 @@
+"""The workflow's Context, replay, and driving a run."""

@@ -1,0 +1,190 @@
+"""Checking what a workflow passes to `ctx`, and turning it into specs."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from functools import lru_cache
+from os import PathLike, fspath
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
+
+from orchestrator.agents.tools import TOOLS
+from orchestrator.config.schema import Count, Dollars, Effort
+from orchestrator.core.errors import UsageError
+from orchestrator.core.globs import matcher
+from orchestrator.core.specs import AgentSpec, CommandSpec, Isolation, MergeSpec, Span
+from orchestrator.core.text import one_line, suggest
+from orchestrator.core.usage import Budget
+from orchestrator.engine.source import PACKAGE_PREFIX
+from orchestrator.engine.values import AgentResult, Change
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+MAX_PROMPT = 4 * 2**20
+
+
+def _command(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        value = tuple(fspath(word) if isinstance(word, PathLike) else word for word in value)
+    words = value if isinstance(value, tuple) else (value,)
+    if not words or not all(isinstance(word, str) and "\0" not in word for word in words) or not words[0].strip():
+        raise ValueError("give a shell string or a list of strings")
+    return value
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty")
+    return text
+
+
+def _globs(globs: tuple[str, ...]) -> tuple[str, ...]:
+    if globs:
+        matcher(globs)
+    return globs
+
+
+_Command = Annotated[Any, AfterValidator(_command)]
+_Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
+_Seconds = Annotated[
+    float,
+    Field(gt=0, allow_inf_nan=False),
+    BeforeValidator(lambda value: value.total_seconds() if isinstance(value, timedelta) else value),
+]
+
+
+class _Arguments(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True, defer_build=True)
+    key: Annotated[str, BeforeValidator(str)] | None
+    timeout: _Seconds | None
+
+
+class _Placed(_Arguments):
+    isolation: Isolation | None
+    base: Change | str | None
+    read_only: bool
+
+    def placement(self, base: Change | str | None) -> dict[str, Any]:
+        if base is not None and self.isolation == "shared" and not self.read_only:
+            raise UsageError('`base` gives a call a worktree of its own, so it cannot go with isolation="shared".')
+        return {
+            "isolation": "worktree" if base is not None else self.isolation or "shared",
+            "base": base.span if isinstance(base, Change) else base,
+        }
+
+
+class _Agent(_Placed):
+    prompt: Annotated[str, Field(max_length=MAX_PROMPT), AfterValidator(_not_blank)]
+    profile: str | None
+    model: str | None
+    effort: Effort | None
+    system: str | None
+    tools: _Names | None
+    check: _Command | None
+    protect: Annotated[_Names, AfterValidator(_globs)]
+    after: AgentResult | None  # type: ignore[type-arg]
+    repairs: Annotated[int, Field(ge=0)]
+    retries: Annotated[int, Field(ge=0)]
+    max_turns: Count
+    budget: Budget | Dollars | None
+
+
+class _Sh(_Placed):
+    command: _Command
+    must_pass: bool
+    env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], str]
+
+
+class _Merge(_Arguments):
+    change: Change
+    check: _Command | None
+
+
+def _checked(kind: type[M], method: str, given: Mapping[str, Any]) -> M:
+    try:
+        return kind.model_validate(given)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        problem = error["msg"].removeprefix("Value error, ")
+        got = "pass its .change" if isinstance(error["input"], AgentResult) else f"got {one_line(repr(error['input']))}"
+        raise UsageError(f"ctx.{method}: {error['loc'][0]}: {problem} ({got}).") from None
+
+
+def agent_spec(schema: dict[str, Any] | None, given: Mapping[str, Any]) -> AgentSpec:
+    a = _checked(_Agent, "agent", given)
+    base, inherited = a.base, {}
+    if a.after:
+        earlier = a.after.record.spec
+        if base is None and earlier.isolation == "worktree":
+            base = a.after.change
+        inherited = {
+            name: getattr(a, name) or getattr(earlier, name) for name in ("profile", "model", "effort", "system")
+        }
+        if a.profile and not a.model:
+            inherited["model"] = None
+    tools = tuple(name for name, tool in TOOLS.items() if not (a.read_only and tool.effect == "writes"))
+    for name in set(a.tools or ()) - set(tools):
+        problem = "is not for read-only calls." if name in TOOLS else f"is unknown. {suggest(name, TOOLS)}"
+        raise UsageError(f"ctx.agent: the tool '{name}' {problem}")
+    derived: dict[str, Any] = {
+        "schema": schema,
+        "tools": tuple(name for name in tools if a.tools is None or name in a.tools),
+        "after": a.after and a.after.record.id,
+        "budget": Budget(usd=a.budget) if isinstance(a.budget, float) else a.budget,
+    }
+    return AgentSpec(**vars(a) | inherited | derived | a.placement(base))
+
+
+def command_spec(given: Mapping[str, Any]) -> CommandSpec:
+    arguments = _checked(_Sh, "sh", given)
+    return CommandSpec(**vars(arguments) | arguments.placement(arguments.base))
+
+
+def merge_spec(given: Mapping[str, Any]) -> MergeSpec:
+    arguments = _checked(_Merge, "merge", given)
+    change: Span = arguments.change.span
+    return MergeSpec(change=change, check=arguments.check, key=arguments.key, timeout=arguments.timeout)
+
+
+class Schema(Generic[T]):
+    """A type that an agent must answer with. A tool takes an object, so any other type goes under "value"."""
+
+    def __init__(self, kind: Any) -> None:
+        try:
+            if isinstance(kind, Mapping | str):
+                raise TypeError("it is not a type")
+            self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
+            schema = self._adapter.json_schema()
+            self._wrapped = schema.get("type") != "object" or "properties" not in schema
+            if self._wrapped:
+                self._adapter = TypeAdapter(create_model("Answer", value=(kind, ...)))
+                schema = self._adapter.json_schema()
+        except (PydanticUserError, TypeError) as error:
+            advice = "give a pydantic model, a dataclass or a type such as list[str]"
+            raise UsageError(f"ctx.agent: schema: {advice} ({one_line(str(error), 120)}).") from None
+        # pydantic tells classes of one name apart by their modules, whose private package differs with each load.
+        self.json: dict[str, Any] = json.loads(re.sub(rf"{PACKAGE_PREFIX}\d+", "", json.dumps(schema)))
+
+    def read(self, data: Any) -> T:
+        value = self._adapter.validate_json(json.dumps(data))
+        result: T = value.value if self._wrapped else value
+        return result
+
+
+_cached_schema: Callable[[Any], Schema[Any]] = lru_cache(256)(Schema)
+
+
+def schema_of(kind: Any) -> Schema[Any]:
+    return _cached_schema(kind) if isinstance(kind, type) else Schema(kind)

@@ -1,0 +1,82 @@
+"""Finding a workflow by path or by name. Nothing is imported to find or to list one."""
+
+import ast
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeGuard
+
+from orchestrator.config import trust
+from orchestrator.config.files import read_text
+from orchestrator.config.folders import Folders
+from orchestrator.core.errors import UsageError
+from orchestrator.core.text import suggest
+from orchestrator.engine.source import Source, parse
+
+REPO_FOLDER = Path(".orchestrator/workflows")
+_BUILT_IN = Path(__file__).parent.parent / "workflows"
+
+Origin = Literal["repository", "user", "built-in"]
+
+
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    origin: Origin
+    path: Path
+
+    @property
+    def description(self) -> str:
+        try:
+            tree = parse(str(self.path), read_text(self.path))
+        except UsageError as error:
+            return error.message
+        marked = [node for node in tree.body if is_workflow(node)]
+        named = [node for node in marked if _normal(node.name) == self.name] or marked
+        return (ast.get_docstring(named[0]) or "").partition("\n")[0] if named else ""
+
+    def to_json(self) -> dict[str, str]:
+        return {"name": self.name, "origin": self.origin, "path": str(self.path), "description": self.description}
+
+
+def is_workflow(node: ast.AST) -> TypeGuard[ast.AsyncFunctionDef]:
+    return isinstance(node, ast.AsyncFunctionDef) and any("workflow" in ast.unparse(d) for d in node.decorator_list)
+
+
+def named_workflows(folders: Folders, repo: Path | None) -> dict[str, Listed]:
+    places: list[tuple[Origin, Path]] = [("built-in", _BUILT_IN), ("user", folders.workflows)]
+    if repo:
+        places.append(("repository", repo / REPO_FOLDER))
+    files = [(origin, file) for origin, folder in places for file in sorted(folder.glob("[!_.]*.py")) if _has_one(file)]
+    return {_normal(file.stem): Listed(_normal(file.stem), origin, file) for origin, file in files}
+
+
+def find_source(name: str, cwd: Path, folders: Folders, repo: Path | None) -> Source:
+    """`name` is a path or a name, with `:function` if its file holds several workflows."""
+    target, _, function = name.rpartition(":")
+    if not target or not function.isidentifier():
+        target, function = name, ""
+    if target.endswith(".py") or "/" in target:
+        path = (cwd / Path(target).expanduser()).resolve()
+        if not path.is_file():
+            raise UsageError(f"There is no workflow file {path}.", "See the named ones: orchestrator workflows")
+        return Source.read(path, function or None)
+    known = named_workflows(folders, repo)
+    if not (listed := known.get(_normal(target))):
+        near = f"Did you mean '{target}.py'?" if (cwd / f"{target}.py").is_file() else suggest(target, known)
+        raise UsageError(f"Unknown workflow '{target}'. {near}", "See them all: orchestrator workflows")
+    if repo and listed.origin == "repository":
+        trust.require_for_workflow(folders, repo, listed.path)
+    return Source.read(listed.path, function or None)
+
+
+def _normal(name: str) -> str:
+    return name.replace("_", "-")
+
+
+def _has_one(file: Path) -> bool:
+    """Tells a workflow from a module that workflows import."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        head = opened.read(2**22).replace(b"\0", b"")
+    return b"@workflow" in head or b".workflow\n" in head.replace(b"\r", b"")

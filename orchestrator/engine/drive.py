@@ -1,0 +1,160 @@
+"""Driving a leased run until it completes, fails, or can go no further for now."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from orchestrator.calls.runtime import Runtime
+from orchestrator.core.errors import StoreError
+from orchestrator.core.events import RunChanged
+from orchestrator.core.records import RunFailure
+from orchestrator.core.reports import Rehearsal
+from orchestrator.core.tasks import off_loop, uninterrupted
+from orchestrator.engine import endings
+from orchestrator.engine.context import Context
+from orchestrator.engine.endings import Ending
+from orchestrator.engine.finalizers import Finalizer, finalize
+from orchestrator.engine.replay import Replay
+from orchestrator.engine.revisions import release_strays
+from orchestrator.engine.scopes import Scope, current_phase, current_scope
+from orchestrator.engine.source import Source
+from orchestrator.engine.values import to_json
+from orchestrator.engine.workflow import Workflow
+
+WATCH_SECONDS = 0.05
+REPLY_GRACE_SECONDS = 10.0  # for replies in flight when a run stops, since they are paid for either way
+UNWIND_SECONDS = 2.0
+
+
+async def drive(runtime: Runtime, source: Source, workflow: Workflow) -> None:
+    """Replay the workflow and go on from there. The run's record then says how that ended."""
+    journal = runtime.journal
+    with journal.writing():
+        journal.update_run(state="running", pause=None, failure=None, result=None)
+        journal.emit(RunChanged("running"))
+    driver = _Driver(Replay(runtime), source, workflow)
+    ending = endings.requested("interrupt", runtime.clock.now())
+    try:
+        ending = await driver.watch()
+        await driver.let_replies_arrive(ending)
+    finally:
+        await uninterrupted(driver.finish(ending))
+
+
+async def rehearse(runtime: Runtime, source: Source, workflow: Workflow) -> Rehearsal:
+    """Replay on a scratch copy of the journal, holding back every call that would run."""
+    replay = Replay(runtime, rehearsing=True)
+    driver = _Driver(replay, source, workflow)
+    try:
+        ending = await driver.watch()
+    finally:
+        runtime.stopping = "pause"
+        await driver.unwind_workflow()
+    calls = [call for call in runtime.journal.calls.values() if call.state != "superseded"]
+    reached = replay.delivered.union(replay.held_back)
+    return Rehearsal(
+        [call for call in calls if call.id in replay.delivered],
+        [runtime.journal.calls[call] for call in replay.held_back],
+        [call for call in calls if call.id not in reached and call.ask and ending.state == "paused"],
+        ending.failure.message if ending.failure else None,
+    )
+
+
+class _Driver:
+    def __init__(self, replay: Replay, source: Source, workflow: Workflow) -> None:
+        self._replay = replay
+        self._runtime = replay.runtime
+        self._journal = replay.runtime.journal
+        self._source = source
+        self._main = asyncio.create_task(self._run(workflow))
+
+    async def watch(self) -> Ending:
+        journal, waits = self._journal, self._runtime.waits
+        stalled_at = None
+        while True:
+            await asyncio.wait([self._main], timeout=WATCH_SECONDS)
+            if fault := journal.broken or self._replay.fault:
+                return Ending("failed", failure=RunFailure(f"{type(fault).__name__}: {fault}"))
+            if self._main.done():
+                return self._main.result()
+            if request := journal.store.stop_request(journal.run.id):
+                return endings.requested(request, self._runtime.clock.now())
+            waits.review()
+            # Stalled for a whole interval, so that a slot or an outcome on its way to a call is not mistaken for it.
+            if waits.stalled and stalled_at == waits.changes:
+                return endings.suspended(waits.pauses, journal.run.options.until)
+            stalled_at = waits.changes if waits.stalled else None
+
+    async def let_replies_arrive(self, ending: Ending) -> None:
+        self._stop(ending)
+        in_flight = [task for call, task in self._replay.running.items() if call in self._runtime.in_flight]
+        for task in set(self._replay.running.values()).difference(in_flight):
+            task.cancel()
+        if in_flight and ending.state != "cancelled" and not self._journal.broken:
+            await asyncio.wait(in_flight, timeout=REPLY_GRACE_SECONDS)
+
+    async def finish(self, ending: Ending) -> None:
+        self._stop(ending)
+        runtime, journal = self._runtime, self._journal
+        keep_shared: Callable[[], Awaitable[None]] = (
+            self._complete if ending.state == "completed" else runtime.shared.retain
+        )
+        problems = await finalize(
+            [
+                Finalizer("stop the calls", self._stop_calls, required=True),
+                Finalizer("unwind the workflow", self.unwind_workflow, required=False),
+                Finalizer("save the shared worktree", keep_shared, required=True),
+                Finalizer("free unused worktrees", self._release_strays, required=False),
+                Finalizer("trim the pool", lambda: off_loop(runtime.pool.close), required=False),
+                Finalizer("dismiss the reaper", runtime.reaper.dismiss, required=False),
+            ]
+        )
+        try:
+            endings.record(journal, ending.beside(problems))
+        except StoreError as error:
+            named = [journal.run.worktree, *(call.worktree for call in journal.calls.values())]
+            kept = [f"Retained worktree: {path}" for path in named if path]
+            raise type(error)(error.message, *kept, f"Go on: orchestrator resume {journal.run.id}") from None
+
+    async def unwind_workflow(self) -> None:
+        """Its `finally` blocks run, but any call in them is held; so it is cancelled until it ends."""
+        self._replay.order.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(UNWIND_SECONDS):
+                while not self._main.done():
+                    for task in (self._main, *self._replay.callers):
+                        task.cancel()
+                    await asyncio.wait([self._main], timeout=WATCH_SECONDS)
+        for task in self._replay.callers:
+            task.cancel()
+
+    async def _run(self, workflow: Workflow) -> Ending:
+        current_scope.set(Scope())
+        current_phase.set("")
+        try:
+            result = await workflow.function(Context(self._replay), **workflow.arguments(self._journal.run.inputs))
+            return Ending("completed", to_json(result))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            return endings.failed(error, self._source, self._journal, self._replay.delivered)
+
+    def _stop(self, ending: Ending) -> None:
+        self._runtime.stopping = "pause" if ending.state == "paused" else "cancel"
+
+    async def _stop_calls(self) -> None:
+        tasks = list(self._replay.running.values())
+        for task in tasks:
+            if not task.cancelling():
+                task.cancel()
+        for outcome in await asyncio.gather(*tasks, return_exceptions=True):
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    async def _complete(self) -> None:
+        shared = self._runtime.shared
+        await shared.replay_edits(anywhere=True)
+        await shared.adopt_edits()
+        await shared.release()
+
+    def _release_strays(self) -> None:
+        if not self._journal.broken:
+            release_strays(self._journal, self._runtime.pool)

@@ -1,0 +1,94 @@
+"""How a drive ends, and how that is put on record."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from orchestrator.core.errors import CallFailed, OrchestratorError, ParallelFailed, causes
+from orchestrator.core.events import RunChanged
+from orchestrator.core.records import Pause, RunFailure, RunState, StopRequest
+from orchestrator.engine.source import Source
+from orchestrator.store.journal import Journal
+
+
+@dataclass(frozen=True)
+class Ending:
+    state: RunState
+    result: Any = None
+    failure: RunFailure | None = None
+    pause: Pause | None = None
+
+    def beside(self, problems: Sequence[str]) -> "Ending":
+        """With what went wrong in ending it, which never takes the place of the workflow's own error."""
+        if not problems:
+            return self
+        if self.failure:
+            return replace(self, failure=replace(self.failure, message="\n".join([self.failure.message, *problems])))
+        if self.pause:
+            return replace(self, pause=replace(self.pause, detail=" ".join([self.pause.detail, *problems])))
+        return Ending("failed", failure=RunFailure("\n".join(problems)))
+
+
+def requested(request: StopRequest, now: float) -> Ending:
+    match request:
+        case "cancel":
+            return Ending("cancelled")
+        case "pause":
+            return Ending("paused", pause=Pause("requested", "It was asked to pause."))
+        case "interrupt":
+            return Ending("paused", pause=Pause("interrupted", "It was interrupted."))
+        case "shutdown":
+            return Ending("paused", pause=Pause("interrupted", "Its process was told to end.", now))
+
+
+def suspended(pauses: Sequence[Pause], until: float | None) -> Ending:
+    """The run wakes with its first call. Only if none has a time does it wait for a person."""
+    pause = min(pauses, key=lambda pause: pause.resumes_at or float("inf"))
+    if until and pause.resumes_at and pause.resumes_at > until:
+        pause = replace(pause, resumes_at=None, detail=f"{pause.detail} It would go on only after --until.")
+    return Ending("paused", pause=pause)
+
+
+def failed(error: BaseException, source: Source, journal: Journal, delivered: Collection[str]) -> Ending:
+    chain = list(causes(error))
+    culprits = [journal.calls[e.call] for e in chain if isinstance(e, CallFailed) and e.call in journal.calls]
+    current = [c for c in journal.calls.values() if c.revision == journal.run.revision and c.state != "superseded"]
+    first = min((call.ended or 0 for call in culprits), default=float("inf"))
+    # The workflow did not handle a failure that it never saw, nor mean to drop a call that went down with another.
+    swept = [
+        call
+        for call in current
+        if (call.ended or 0) >= first and (call.abandoned or (call.state == "failed" and call.id not in delivered))
+    ]
+    leaves = _leaves(error)
+    lines = [f"{e.label}: {e.reason}" if isinstance(e, CallFailed) else source.describe(e) for e in leaves]
+    if all(isinstance(e, CallFailed) for e in leaves):
+        heading = f"{len(leaves)} of {len(current)} calls failed."
+        lines = [heading, *(f"  {line}" for line in lines)] if len(current) > 1 else lines
+    exit_code = min(e.exit_code if isinstance(e, OrchestratorError) else 1 for e in leaves)
+    retried = tuple(dict.fromkeys(call.id for call in (*culprits, *swept)))
+    return Ending("failed", failure=RunFailure("\n".join(dict.fromkeys(lines)), retried, exit_code))
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, ParallelFailed):
+        return [leaf for inner in error.errors for leaf in _leaves(inner)]
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]
+
+
+def record(journal: Journal, ending: Ending) -> None:
+    """Store the ending and give up the lease. No call is left saying that it runs or will."""
+    with journal.writing():
+        for call in list(journal.calls.values()):
+            if call.state == "superseded":
+                continue
+            if ending.state == "completed" and call.revision < journal.run.revision:
+                journal.change_call(call.id, "superseded", note="not reused: the workflow no longer asks this")
+            elif ending.state != "paused" and call.state in ("queued", "running", "paused"):
+                journal.change_call(call.id, "cancelled")
+            elif call.state == "running":
+                journal.change_call(call.id, "paused")
+        journal.update_run(**vars(ending), owner=None, request=None)
+        journal.emit(RunChanged(ending.state, ending.pause))

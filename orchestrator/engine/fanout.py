@@ -1,0 +1,64 @@
+"""Running the items of `parallel` and `pipeline`, a bounded number at a time."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any
+
+from orchestrator.core.errors import ParallelFailed, UsageError
+from orchestrator.core.tasks import uninterrupted
+from orchestrator.engine.scopes import Scope, current_scope
+from orchestrator.engine.values import Settled
+
+
+async def fan_out(items: Iterable[Any], run: Callable[[Any], Awaitable[Any]], bound: int, settled: bool) -> list[Any]:
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        raise UsageError(f"Expected a list or another iterable of items, not a {type(items).__name__}.")
+    parent = current_scope.get()
+    path = (*parent.path, parent.count("fan-out"))
+    room = asyncio.Semaphore(bound)
+    tasks: list[asyncio.Task[Settled[Any]]] = []
+    broken: Exception | None = None
+
+    async def run_item(index: int, item: Any) -> Settled[Any]:
+        current_scope.set(Scope((*path, index)))
+        try:
+            return Settled(await run(item))
+        except Exception as error:
+            return Settled(error=error)
+        finally:
+            room.release()
+
+    try:
+        try:
+            await room.acquire()
+            for index, item in enumerate(items):
+                tasks.append(asyncio.create_task(run_item(index, item)))
+                await room.acquire()
+        except Exception as error:
+            broken = error  # the iterable itself failed; what has started still finishes
+        outcomes = await asyncio.gather(*tasks)
+    except asyncio.CancelledError:
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await uninterrupted(asyncio.wait(tasks))
+        for item in items if isinstance(items, Sequence) else ():
+            if inspect.iscoroutine(item):
+                item.close()
+        raise
+    if broken:
+        raise broken
+    if settled:
+        return outcomes
+    if errors := [outcome.error for outcome in outcomes if outcome.error is not None]:
+        raise ParallelFailed(errors, len(outcomes))
+    return [outcome.value for outcome in outcomes]
+
+
+async def through_stages(item: Any, stages: Sequence[Callable[[Any], Any]]) -> Any:
+    for stage in stages:
+        item = stage(item)
+        if inspect.isawaitable(item):
+            item = await item
+    return item

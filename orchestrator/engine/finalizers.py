@@ -1,0 +1,25 @@
+"""The steps that end a drive."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finalizer:
+    name: str
+    run: Callable[[], object]
+    required: bool
+
+
+async def finalize(finalizers: Sequence[Finalizer]) -> list[str]:
+    """Run each once, in order, whatever failed before it. Returns what went wrong in the required ones."""
+    problems = []
+    for finalizer in finalizers:
+        try:
+            if inspect.isawaitable(work := finalizer.run()):
+                await work
+        except Exception as error:
+            if finalizer.required:
+                problems.append(f"Could not {finalizer.name}: {error}")
+    return problems

@@ -1,0 +1,60 @@
+"""Handing outcomes to the workflow one at a time and in journal order, so that a replay interleaves as the run did."""
+
+import asyncio
+import heapq
+import itertools
+from collections.abc import Iterable
+from enum import IntEnum
+
+_TICKS = 8  # turns of the event loop in which the workflow reacts to one outcome before it gets the next
+PATIENCE_SECONDS = 1.0  # for a recorded call that the workflow has not made again
+
+
+class Stage(IntEnum):
+    RECORDED = 0
+    EARLIER_REVISION = 1
+    CAUGHT_UP = 2
+    LIVE = 3
+
+
+class Order:
+    def __init__(self, recorded: Iterable[int]) -> None:
+        self._expected = sorted(recorded, reverse=True)
+        self._queue: list[tuple[Stage, float, int, asyncio.Future[None]]] = []
+        self._arrivals = itertools.count()
+        self._arrived = asyncio.Event()
+        self._pump: asyncio.Task[None] | None = None
+        self._catching_up: asyncio.Future[None] | None = None
+
+    def turn(self, stage: Stage, seq: float) -> asyncio.Future[None]:
+        turn = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._queue, (stage, seq, next(self._arrivals), turn))
+        self._arrived.set()
+        if self._pump is None or self._pump.done():
+            self._pump = asyncio.create_task(self._deliver())
+        return turn
+
+    async def caught_up(self) -> None:
+        """Wait until the workflow has had all that is on record."""
+        self._catching_up = self._catching_up or self.turn(Stage.CAUGHT_UP, 0)
+        await asyncio.shield(self._catching_up)
+
+    def close(self) -> None:
+        if self._pump:
+            self._pump.cancel()
+
+    async def _deliver(self) -> None:
+        while self._queue:
+            for _ in range(_TICKS):
+                await asyncio.sleep(0)
+            while self._expected and self._queue[0][:2] > (Stage.RECORDED, self._expected[-1]):
+                self._arrived.clear()
+                try:
+                    await asyncio.wait_for(self._arrived.wait(), PATIENCE_SECONDS)
+                except TimeoutError:
+                    self._expected.clear()  # the workflow has gone another way
+            stage, seq, _, turn = heapq.heappop(self._queue)
+            if stage is Stage.RECORDED and self._expected and self._expected[-1] == seq:
+                self._expected.pop()
+            if not turn.done():
+                turn.set_result(None)

@@ -1,0 +1,116 @@
+"""Answering a workflow's call from the journal, or else running it."""
+
+import asyncio
+import math
+
+from orchestrator.calls.agent import Validator
+from orchestrator.calls.execute import execute
+from orchestrator.calls.runtime import Runtime
+from orchestrator.core.errors import CALL_FAILURES
+from orchestrator.core.events import Happening
+from orchestrator.core.records import CallRecord, Pause
+from orchestrator.core.specs import Spec
+from orchestrator.core.tasks import uninterrupted
+from orchestrator.engine.identity import ask_of, digest
+from orchestrator.engine.order import PATIENCE_SECONDS, Order, Stage
+from orchestrator.engine.reuse import Earlier
+from orchestrator.engine.scopes import current_scope
+
+_ENDED = ("completed", "failed")
+
+
+class Replay:
+    def __init__(self, runtime: Runtime, *, rehearsing: bool = False) -> None:
+        self.runtime = runtime
+        self.running: dict[str, asyncio.Task[None]] = {}
+        self.callers: set[asyncio.Task[object]] = set()  # the workflow's tasks that are inside a call
+        self.delivered: set[str] = set()
+        self.held_back: list[str] = []  # in a rehearsal, the calls that would run
+        self.fault: BaseException | None = None  # ours, so the workflow never sees it
+        self._rehearsing = rehearsing
+        self._journal = journal = runtime.journal
+        calls = [c for c in journal.calls.values() if c.revision == journal.run.revision and c.state != "superseded"]
+        self._recorded = {(call.ask, call.position): call.id for call in calls}
+        self._earlier = Earlier(runtime)
+        self.order = Order(call.seq for call in calls if call.seq and call.state in _ENDED)
+
+    async def call(self, spec: Spec, label: str, phase: str, validate: Validator | None = None) -> CallRecord:
+        """The completed record of this call. Raises its failure."""
+        caller = asyncio.current_task()
+        assert caller
+        self.callers.add(caller)
+        try:
+            return await self._answer(spec, label, phase, validate)
+        finally:
+            self.callers.discard(caller)
+
+    async def _answer(self, spec: Spec, label: str, phase: str, validate: Validator | None) -> CallRecord:
+        await self._unless_stopping()
+        ask = ask_of(spec)
+        placed = {"position": current_scope.get().position(ask), "label": label, "phase": phase}
+        with self.runtime.waits.working():
+            call = self._recorded.get((ask, placed["position"]))
+            if call and self._journal.calls[call].state in _ENDED:
+                await self.order.turn(Stage.RECORDED, self._journal.calls[call].seq or 0)
+            else:
+                call = call or await self._carry_over_or_add(spec, ask, placed)
+                if self._journal.calls[call].state not in _ENDED:
+                    await self._run(call, validate)
+        await self._unless_stopping()
+        self.delivered.add(call)
+        record = self._journal.calls[call]
+        if failure := record.failure:
+            error = CALL_FAILURES[failure.kind](failure.reason, output=failure.output, paths=failure.paths)
+            error.call, error.label, error.worktree = record.id, record.label, record.worktree
+            raise error
+        return record
+
+    def say(self, what: Happening) -> None:
+        """Record something that the workflow reports, once however often it is replayed."""
+        if not self.runtime.stopping:
+            said = digest(type(what).__name__, vars(what))
+            self._journal.emit(what, once=f"{said}@{current_scope.get().position(said)}")
+
+    async def _carry_over_or_add(self, spec: Spec, ask: str, placed: dict[str, str]) -> str:
+        note = self._earlier.why_new(ask, placed["position"])
+        if earlier := self._earlier.claim(ask, placed["position"]):
+            since = len(self.runtime.shared.history)
+            await self.order.turn(Stage.EARLIER_REVISION, earlier.seq or math.inf)
+            if await self._earlier.carry_over(earlier, spec, since, **placed):
+                return earlier.id
+            note = "runs again: the tree that it starts from has changed"
+        return self._journal.add_call(spec, ask=ask, note=note, **placed)
+
+    async def _run(self, call: str, validate: Validator | None) -> None:
+        record = self._journal.calls[call]
+        if self._rehearsing:
+            self.held_back.append(call)
+            pause = Pause("requested", "This is a rehearsal.")
+            await self.runtime.waits.park(call, pause, lambda: pause)
+        if record.abandoned:
+            # The workflow cancelled it last time. It is given as long to do so again, with nothing spent.
+            await asyncio.sleep((record.ended or 0) - record.created + PATIENCE_SECONDS)
+        # A writer that was under way goes first, so that it has its turn back before any other can ask.
+        if not (record.spec.writes_shared and (record.touched or record.model)):
+            await self.order.caught_up()
+        await self._unless_stopping()
+        task = self.running[call] = asyncio.create_task(execute(self.runtime, call, current_scope.get().path, validate))
+        task.add_done_callback(lambda _: self._ended(call))
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            task.cancel()
+            await uninterrupted(asyncio.wait([task]))
+            raise
+        await self._unless_stopping()
+        await self.order.turn(Stage.LIVE, self._journal.calls[call].seq or 0)
+
+    def _ended(self, call: str) -> None:
+        task = self.running.pop(call)
+        if not task.cancelled():
+            self.fault = self.fault or task.exception()
+
+    async def _unless_stopping(self) -> None:
+        """Once the drive is ending, a call neither returns nor raises: workflow code has nothing to swallow."""
+        if self.runtime.stopping or self.fault:
+            await asyncio.Future()

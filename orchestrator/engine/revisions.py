@@ -1,0 +1,55 @@
+"""Preparing a stopped run to go on: clearing up after a crash, and choosing what is tried again."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from orchestrator.config.folders import Folders
+from orchestrator.core.records import Tally
+from orchestrator.core.tasks import off_loop
+from orchestrator.git.mirror import Mirror
+from orchestrator.git.pool import Pool
+from orchestrator.process.trees import end_trees
+from orchestrator.store.journal import Journal
+
+
+async def recover(journal: Journal, folders: Folders) -> None:
+    """End a dead driver's processes, charge its requests in flight, and free the worktrees that it had not used."""
+    if trees := journal.trees():
+        await off_loop(end_trees, trees, watched=False)
+    with journal.writing():
+        journal.forget_trees()
+        for call_id, model, ceiling in journal.reservations():
+            journal.settle(call_id, model, ceiling)
+        for call in list(journal.calls.values()):
+            if call.state == "running":
+                journal.change_call(call.id, "paused", "interrupted")
+    release_strays(journal, Pool(Mirror(Path(journal.run.git_dir)), folders.worktrees, journal.run.id))
+
+
+def release_strays(journal: Journal, pool: Pool) -> None:
+    named = [journal.run.worktree, *(call.worktree for call in journal.calls.values())]
+    pool.release_strays([path for path in named if path])
+
+
+def reopen(journal: Journal, call: str, note: str) -> None:
+    """A call that stopped goes on with its conversation and files, and with its limits counted afresh."""
+    journal.change_call(call, "queued", note=note, failure=None, seq=None, ended=None, abandoned=False, tally=Tally())
+
+
+def reopen_causes(journal: Journal) -> None:
+    """Try again the calls that failed the run. Failures that the workflow handled stay as they are."""
+    for call in journal.run.failure.calls if journal.run.failure else ():
+        reopen(journal, call, "goes on: it failed the run")
+
+
+def retry_calls(journal: Journal, calls: Iterable[str], *, fresh: bool) -> None:
+    for call in calls:
+        if fresh or journal.calls[call].state == "completed":
+            journal.change_call(call, "superseded", note="not reused: a retry asked for it anew")
+        else:
+            reopen(journal, call, "goes on: a retry asked for it")
+
+
+def revise(journal: Journal) -> None:
+    """The shared commit goes back to the base, and each call moves it on again as it is reused or run."""
+    journal.update_run(revision=journal.run.revision + 1, commit=journal.run.base)

@@ -1,0 +1,153 @@
+"""A workflow's source with the local modules that it imports: saved when a run starts, and run from that copy."""
+
+import ast
+import builtins
+import hashlib
+import importlib
+import importlib.abc
+import importlib.machinery
+import itertools
+import json
+import linecache
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from orchestrator.config.files import read_text
+from orchestrator.core.errors import OrchestratorError, UsageError
+from orchestrator.engine.workflow import Workflow
+
+MAX_MODULES = 1000
+PACKAGE_PREFIX = "_workflow_"
+_loads = itertools.count()
+
+
+@dataclass(frozen=True)
+class Source:
+    entry: str  # the module that holds the workflow
+    function: str | None
+    modules: dict[str, Sequence[str]]  # by name: its path and its text
+
+    @classmethod
+    def read(cls, path: Path, function: str | None = None) -> "Source":
+        entry = path.stem.replace(".", "_")
+        modules: dict[str, Sequence[str]] = {}
+        pending = {entry: path}
+        while pending:
+            name, file = pending.popitem()
+            modules[name] = (str(file), read_text(file) if file.exists() or name == entry else "")
+            if len(modules) > MAX_MODULES:
+                raise UsageError(f"{path} imports more than {MAX_MODULES} local modules.", "Install them instead.")
+            package = name if file.name == "__init__.py" else name.rpartition(".")[0]
+            for imported in _imports(parse(*modules[name]), package):
+                pending |= {n: f for n, f in _local_files(path.parent, imported).items() if n not in modules}
+        return cls(entry, function, modules)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.modules[self.entry][0])
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(vars(self), sort_keys=True).encode()).hexdigest()
+
+    def describe(self, error: BaseException) -> str:
+        """An error, at the places in this source through which it came."""
+        paths = {path for path, _ in self.modules.values()}
+        frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+        places = list(dict.fromkeys(f"{path}:{line}" for path, line in reversed(frames) if path in paths))
+        what = str(error) if isinstance(error, OrchestratorError) else f"{type(error).__name__}: {error}"
+        return "\n".join([f"{places[0]}: {what}" if places else what, *(f"  called from {p}" for p in places[1:6])])
+
+    @contextmanager
+    def loaded(self) -> Iterator[Workflow]:
+        """The modules are private to this load, so two runs in one process never share them."""
+        importer = _Importer(self)
+        sys.meta_path.insert(0, importer)
+        try:
+            try:
+                module = importlib.import_module(f"{importer.package}.{self.entry}")
+            except (Exception, SystemExit) as error:
+                raise UsageError(self.describe(error), "Correct the workflow, then run it again.") from None
+            yield self._choose(module)
+        finally:
+            sys.meta_path.remove(importer)
+            for name in [name for name in sys.modules if name.partition(".")[0] == importer.package]:
+                del sys.modules[name]
+
+    def _choose(self, module: ModuleType) -> Workflow:
+        every = {name: value for name, value in vars(module).items() if isinstance(value, Workflow)}
+        own = {name: each for name, each in every.items() if each.function.__module__ == module.__name__} or every
+        if chosen := every.get(self.function or self.entry.replace("-", "_")):
+            return chosen
+        if len(own) == 1 and not self.function:
+            return own.popitem()[1]
+        if not own:
+            raise UsageError(f"{self.path} has no workflow.", "Put @workflow above an async function at its top level.")
+        problem = f"has no workflow '{self.function}'" if self.function else "has several workflows"
+        raise UsageError(f"{self.path} {problem}.", *(f"Choose: orchestrator run {self.path}:{name}" for name in own))
+
+
+def parse(path: str, text: str) -> ast.Module:
+    try:
+        return ast.parse(text, path)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        line, problem = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
+        hint = "Correct the workflow, then run it again."
+        raise UsageError(f"{path}:{line}: {type(error).__name__}: {problem}", hint) from None
+
+
+def _imports(tree: ast.Module, package: str) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            parents = package.split(".")[: len(package.split(".")) - node.level + 1] if node.level else []
+            module = [part for part in (*parents, node.module) if part]
+            yield from (".".join([*module, *extra]) for extra in ([], *([alias.name] for alias in node.names)))
+
+
+def _local_files(root: Path, name: str) -> dict[str, Path]:
+    """The module and the packages above it, if it is a file below `root`. A package need not have an __init__.py."""
+    parts = name.split(".")
+    if not name or parts[0] == "orchestrator" or parts[0] in sys.stdlib_module_names:
+        return {}
+    stem = root.joinpath(*parts)
+    file = next((file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()), None)
+    packages = {".".join(parts[:n]): root.joinpath(*parts[:n], "__init__.py") for n in range(1, len(parts))}
+    return {**packages, name: file} if file else {}
+
+
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, source: Source) -> None:
+        self.package = f"{PACKAGE_PREFIX}{next(_loads)}"
+        self._modules = {f"{self.package}.{name}": module for name, module in source.modules.items()}
+        # A workflow in random.py that imports random means the standard one.
+        self._local = source.modules.keys() - sys.stdlib_module_names - {"orchestrator"}
+
+    def find_spec(self, fullname: str, *_: object) -> importlib.machinery.ModuleSpec | None:
+        if fullname == self.package:
+            return importlib.machinery.ModuleSpec(fullname, None, is_package=True)
+        if fullname not in self._modules:
+            return None
+        return importlib.machinery.ModuleSpec(
+            fullname, self, is_package=self._modules[fullname][0].endswith("__init__.py")
+        )
+
+    def exec_module(self, module: ModuleType) -> None:
+        path, text = self._modules[module.__name__]
+        linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)
+        vars(module).update(__file__=path, __builtins__={**vars(builtins), "__import__": self._import})
+        exec(compile(text, path, "exec", dont_inherit=True), vars(module))
+
+    def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+        top = name.partition(".")[0]
+        if level or top not in self._local:
+            return __import__(name, globals, locals, fromlist, level)
+        module = __import__(f"{self.package}.{name}", globals, locals, fromlist)
+        return module if fromlist else sys.modules[f"{self.package}.{top}"]

@@ -1,0 +1,97 @@
+"""What calls give back to a workflow."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from pydantic_core import to_jsonable_python
+
+from orchestrator.core.records import CallRecord
+from orchestrator.core.specs import Span
+from orchestrator.core.usage import Usage
+from orchestrator.git.mirror import Mirror
+
+T = TypeVar("T")
+
+
+class Change:
+    """A pair of commits. It is false when they hold the same files."""
+
+    def __init__(self, span: Span, label: str, mirror: Mirror) -> None:
+        self.span = span
+        self.label = label
+        self.base = span.lineage[-1]
+        self.commit = span.commit
+        self.files = list(span.files)
+        self._mirror = mirror
+
+    def patch(self) -> str:
+        return self._mirror.patch(self.base, self.commit).decode(errors="replace")
+
+    def __bool__(self) -> bool:
+        return bool(self.files)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Change) and self.span == other.span
+
+    def __hash__(self) -> int:
+        return hash(self.span)
+
+    def __repr__(self) -> str:
+        return f"Change({self.base[:10]}..{self.commit[:10]}, files={self.files})"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"base": self.base, "commit": self.commit, "files": self.files}
+
+
+class AgentResult(Generic[T]):
+    def __init__(self, record: CallRecord, output: T, change: Change) -> None:
+        self.record = record
+        self.output = output
+        self.change = change
+        self.usage: Usage = record.usage
+        self.checked = bool(record.outcome and record.outcome.checked)
+
+    def __repr__(self) -> str:
+        return f"AgentResult(output={self.output!r}, change={self.change!r})"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"output": self.output, "change": self.change, "usage": self.usage.to_json(), "checked": self.checked}
+
+
+class CommandResult:
+    def __init__(self, exit_code: int, output: str, change: Change) -> None:
+        self.ok = exit_code == 0
+        self.exit_code = exit_code
+        self.output = output
+        self.change = change
+
+    def __repr__(self) -> str:
+        return f"CommandResult(exit_code={self.exit_code}, output={self.output!r}, change={self.change!r})"
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class Settled(Generic[T]):
+    """How one item of `parallel` or `pipeline` ended."""
+
+    value: T | None = None
+    error: Exception | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+
+def to_json(result: Any) -> Any:
+    """A workflow's result as it is stored."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, Change | AgentResult | CommandResult):
+            return value.to_json()
+        if isinstance(value, Exception):
+            return str(value)
+        raise TypeError(f"its result holds a {type(value).__name__}, which cannot be stored as JSON")
+
+    return to_jsonable_python(result, fallback=convert, inf_nan_mode="null")

@@ -1,0 +1,139 @@
+"""The @workflow decorator, and the typed inputs that it reads from a signature."""
+
+import inspect
+import json
+import typing
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from orchestrator.core.errors import UsageError
+from orchestrator.core.text import one_line, suggest
+
+
+@dataclass(frozen=True)
+class Typed:
+    """An input as it was typed on a command line, to be read by the input's type."""
+
+    texts: Sequence[str]
+    from_file: bool = False
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    type: str
+    default: Any
+    adapter: TypeAdapter[Any]
+
+    @property
+    def required(self) -> bool:
+        return self.default is inspect.Parameter.empty
+
+    def read(self, value: Any) -> Any:
+        if not isinstance(value, Typed):
+            return self.adapter.validate_python(value)
+        schema = self.adapter.json_schema()
+        kinds = {option.get("type") for option in schema.get("anyOf", [schema])}
+        text = value.texts[0]
+        if len(value.texts) > 1 or ("array" in kinds and "string" not in kinds and not text.lstrip().startswith("[")):
+            items = [line.strip() for line in text.splitlines() if line.strip()] if value.from_file else value.texts
+            return self._first_valid(list(items), lambda: [json.loads(item) for item in items])
+        return self._first_valid(text, lambda: json.loads(text))
+
+    def _first_valid(self, as_text: Any, as_json: Callable[[], Any]) -> Any:
+        try:
+            return self.adapter.validate_python(as_text)
+        except ValidationError as invalid:
+            try:
+                parsed = as_json()
+            except (ValueError, RecursionError) as error:
+                if str(as_text).lstrip().startswith(("[", "{")) and isinstance(as_text, str):
+                    raise UsageError(f"The input '{self.name}' is not valid JSON: {error}.") from None
+                raise invalid from None
+            return self.adapter.validate_python(parsed)
+
+
+class Workflow:
+    """An async function of a Context and of typed inputs. Its docstring is its description."""
+
+    def __init__(self, function: Callable[..., Awaitable[Any]]) -> None:
+        self.function = function
+        self.name = function.__name__
+        self.description = inspect.getdoc(function) or ""
+        if not inspect.iscoroutinefunction(function) or not inspect.signature(function).parameters:
+            raise UsageError(f"The workflow {self.name} must be declared as `async def {self.name}(ctx, …)`.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Awaitable[Any]:
+        return self.function(*args, **kwargs)
+
+    @cached_property
+    def inputs(self) -> dict[str, Input]:
+        code = inspect.unwrap(self.function).__code__
+        inputs = {}
+        for parameter in list(inspect.signature(self.function).parameters.values())[1:]:
+            place = f"{code.co_filename}:{code.co_firstlineno}: the input '{parameter.name}'"
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise UsageError(f"{place} must be a plain named parameter.")
+            try:
+                annotation = self._annotation(parameter)
+                adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+            except (NameError, PydanticUserError) as error:
+                raise UsageError(f"{place} has a type that cannot be validated: {one_line(str(error), 120)}") from None
+            name = annotation.__name__ if isinstance(annotation, type) else str(annotation).replace("typing.", "")
+            inputs[parameter.name] = Input(parameter.name, name, parameter.default, adapter)
+        return inputs
+
+    @property
+    def usage(self) -> str:
+        flags = {name: f"--input {name}=<{each.type}>" for name, each in self.inputs.items()}
+        return " ".join(flag if self.inputs[name].required else f"[{flag}]" for name, flag in flags.items())
+
+    def to_stored(self, given: Mapping[str, Any], text: Typed | None = None) -> dict[str, Any]:
+        """Validate inputs and make them JSON. `text` fills the first."""
+        if text:
+            first = next(iter(self.inputs), None)
+            if first is None or first in given:
+                raise UsageError(f"'{first}' is given twice." if first else f"{self.name} takes no input.", self._hint)
+            given = {first: text, **given}
+        values = self.arguments(given)
+        return {
+            name: self.inputs[name].adapter.dump_python(v, mode="json", by_alias=True) for name, v in values.items()
+        }
+
+    def arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        for name in given.keys() - self.inputs.keys():
+            raise UsageError(f"{self.name} has no input '{name}'. {suggest(name, self.inputs)}", self._hint)
+        if missing := [name for name, each in self.inputs.items() if each.required and name not in given]:
+            raise UsageError(f"{self.name} needs the input '{missing[0]}'.", self._hint)
+        values = {}
+        for name, value in given.items():
+            try:
+                values[name] = self.inputs[name].read(value)
+            except ValidationError as invalid:
+                error = invalid.errors()[0]
+                where = "".join(f"[{part!r}]" for part in error["loc"])
+                problem = f"{error['msg']} (got {one_line(repr(error['input']))})"
+                message = f"The input '{name}'{where} does not fit {self.inputs[name].type}: {problem}."
+                raise UsageError(message, self._hint) from None
+        return values
+
+    @property
+    def _hint(self) -> str:
+        return f"It takes: {self.usage or 'nothing'}"
+
+    def _annotation(self, parameter: inspect.Parameter) -> Any:
+        """Resolved one at a time, since the Context's own is often imported for type checkers only."""
+        if parameter.annotation is parameter.empty:
+            return Any if parameter.default in (None, parameter.empty) else type(parameter.default)
+        holder = type("Holder", (), {"__annotations__": {"value": parameter.annotation}})
+        names = inspect.unwrap(self.function).__globals__
+        return typing.get_type_hints(holder, names, {}, include_extras=True)["value"]
+
+
+def workflow(function: Callable[..., Awaitable[Any]]) -> Workflow:
+    """Mark an async function as a workflow. The parameters after `ctx` are its inputs."""
+    return Workflow(function)
