@@ -1,0 +1,56 @@
+"""demo: the whole job on a sample repository, with a scripted model."""
+
+import os
+import shlex
+import shutil
+import sys
+
+import click
+
+from orchestrator.cli.output import answer, answer_json, client, json_flag, table, tell
+
+
+@click.command()
+@json_flag
+def demo(as_json: bool) -> int:
+    """See it work, in seconds and with no key."""
+    from orchestrator import Client
+    from orchestrator.cli.summary import summary
+    from orchestrator.cli.watching import run_async, watch
+    from orchestrator.testing import ScriptedModel, sample
+
+    folders = client().folders
+    folders.create()
+    repo = sample.make_repository(folders.state / "demo")
+    tell(
+        "The model in this demo is scripted, so it needs no key and bills nothing. All else is real:",
+        "git worktrees, the Anthropic SDK over loopback HTTP, the checks, the journal, the pause.",
+        f"Four agents fix four bugs in {repo}. A quota will run out, and one fix will not work.",
+        "",
+    )
+    with ScriptedModel(sample.Mechanic()) as model, Client(repo, config=model.config()) as shop:
+        inputs = {"modules": list(sample.BUGS), "python": sys.executable}
+        run = run_async(watch(shop, lambda observer: shop.run(sample.WORKFLOW, inputs, observer=observer)))
+        commands = [line for line in summary(shop, run) if "orchestrator " not in line]
+    tell(*commands, "")
+    if as_json:
+        answer_json(run.to_json())
+    else:
+        program = "orchestrator" if shutil.which("orchestrator") else _this_program()
+        tour = {
+            f"show {run.id}": "every call, with its state and cost",
+            f"diff {run.id}": "the three fixes that passed and were merged",
+            f"diff {run.id} {sample.STUBBORN}": "what the failed agent left in its worktree",
+            f"show {run.id} {sample.STUBBORN}": "its conversation, and the check's output",
+            f"logs {run.id}": "all that happened, the pause included",
+            f"worktrees {run.id}": "the retained worktree",
+        }
+        answer("Look around:", *table([(f"  {program} {command}", f"# {what}") for command, what in tour.items()]))
+    return 130 if shop.signalled else 0 if run.state == "completed" else 1
+
+
+def _this_program() -> str:
+    if sys.argv[0].endswith("__main__.py"):
+        return f"{shlex.quote(sys.executable)} -m orchestrator"
+    near = os.path.relpath(sys.argv[0])
+    return shlex.quote(os.path.abspath(near) if near.startswith("..") or "/" not in near else near)

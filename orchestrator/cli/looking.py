@@ -1,0 +1,156 @@
+"""list, show and logs."""
+
+from __future__ import annotations
+
+import json
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from orchestrator.cli.output import (
+    answer,
+    answer_json,
+    client,
+    cost,
+    count,
+    duration,
+    indented,
+    json_flag,
+    spending,
+    table,
+    tell,
+)
+from orchestrator.cli.summary import name_of, summary
+from orchestrator.core.text import one_line, plural, shorten
+
+if TYPE_CHECKING:
+    from orchestrator import Client, Run
+    from orchestrator.core.events import Event
+
+_LISTED = 30
+_RESULT_CHARACTERS = 1500
+
+
+@click.command("list")
+@click.option("--all", "everywhere", is_flag=True, help="The runs of every repository.")
+@click.option("--limit", "-n", type=click.IntRange(1), help=f"At most this many.  [default: {_LISTED}; all in JSON]")
+@json_flag
+def list_runs(everywhere: bool, limit: int | None, as_json: bool) -> None:
+    """List this repository's runs, newest first."""
+    runs = client().list(everywhere=everywhere, limit=limit or (None if as_json else _LISTED + 1))
+    if as_json:
+        return answer_json([run.summary() for run in runs])
+    if not runs:
+        return tell('No runs yet. Start one: orchestrator run task "…"')
+    rows = [("RUN", "WORKFLOW", "STATE", "AGE", "COST", "REPOSITORY" * everywhere, "")]
+    for run in runs[: limit or _LISTED]:
+        notes = [f"{plural(run.failed_calls, 'failed call')}"] * bool(run.failed_calls)
+        notes += [f"{len(run.retained)} retained"] * bool(run.retained)
+        if run.pause and run.pause.resumes_at:
+            notes.append(f"due in {duration(run.pause.resumes_at - time.time())}")
+        state = run.state + (f" ({run.pause.reason.replace('_', ' ')})" if run.pause else "")
+        age = duration(time.time() - run.record.created)
+        rows.append(
+            (run.id, run.record.workflow, state, age, cost(run.usage), run.record.repo * everywhere, ", ".join(notes))
+        )
+    answer(*table(rows))
+    if len(runs) > (limit or _LISTED):
+        tell("There are older ones: use --limit.")
+    return None
+
+
+@click.command()
+@click.argument("run", default="last")
+@click.argument("call", required=False)
+@json_flag
+def show(run: str, call: str | None, as_json: bool) -> None:
+    """Show how a run stands, or one call with its transcript."""
+    here = client()
+    found = here.show(run)
+    if call:
+        return _show_call(here, found, call, as_json)
+    if as_json:
+        return answer_json(found.to_json())
+    answer(*summary(here, found, with_changes=False), "")
+    record = found.record
+    answer(f"{record.workflow} in {record.repo}, from {record.base_note}")
+    rows = [("CALL", "PHASE", "LABEL", "STATE", "FILES", "TOKENS", "COST", "")]
+    for each in found.calls:
+        files = len(each.outcome.change.files) if each.outcome else 0
+        proof = "" if not files else " checked" if each.outcome and each.outcome.checked else " unchecked"
+        spent = (count(each.usage.tokens), cost(each.usage)) if each.usage.requests else ("", "")
+        rows.append((each.id, each.phase, each.label, each.state, f"{files or ''}{proof}", *spent, each.note or ""))
+    if found.calls:
+        answer(*table(rows))
+    if found.result is not None:
+        text = found.result if isinstance(found.result, str) else json.dumps(found.result, indent=2, ensure_ascii=False)
+        answer("", "Result:", indented(text))
+    return None
+
+
+def _show_call(here: Client, run: Run, name: str, as_json: bool) -> None:
+    from dataclasses import asdict
+
+    from orchestrator.core.conversation import Segment
+    from orchestrator.core.reports import call_json
+
+    call = run.call(name)
+    entries = here.transcript(run.id, call.id)
+    output = call.failure.output if call.failure else call.outcome.output if call.outcome else None
+    if as_json:
+        transcript = [{k: v for k, v in asdict(entry).items() if k != "raw"} for entry in entries]
+        return answer_json({**call_json(call), "output": output, "transcript": transcript})
+    answer(f"Call {call.id} ({call.label}) of run {run.id}: {call.state}")
+    facts = {
+        "why": call.failure and call.failure.reason,
+        "note": call.note,
+        "used": call.usage.requests
+        and f"{call.model}: {plural(call.usage.requests, 'request')}, {spending(call.usage)}",
+        "worktree": call.worktree in run.retained and call.worktree,
+        "review": call.commit != call.start and f"orchestrator diff {run.id} {name_of(run, call)}",
+        "go on": call.failure and f"orchestrator retry {run.id} {name_of(run, call)}",
+    }
+    answer(*table([(f"  {label}", str(value)) for label, value in facts.items() if value]))
+    for entry in entries:
+        if isinstance(entry, Segment):
+            answer("", f"-- with {entry.model}{'' if entry.carries else ', from a summary'} --")
+        elif entry.role == "tool":
+            answer(f"{'error' if entry.is_error else 'result'}:", indented(shorten(entry.text, _RESULT_CHARACTERS)))
+        else:
+            calls = [
+                f"> {each.name} {one_line(json.dumps(each.arguments, ensure_ascii=False), 400)}" for each in entry.calls
+            ]
+            answer("", f"{entry.role}:", indented("\n".join([entry.text, *calls]).strip()))
+    if output and (call.failure or not entries):
+        answer("", "Output:", indented(str(output)))
+    return None
+
+
+@click.command()
+@click.argument("run", default="last")
+@click.option("--follow", "-f", is_flag=True, help="Go on until the run stops.")
+@json_flag
+def logs(run: str, follow: bool, as_json: bool) -> None:
+    """Print a run's events, one on a line."""
+    from orchestrator.cli.narration import Narrator
+
+    here, narrator = client(), Narrator({}, verbose=True)
+
+    def write(event: Event) -> None:
+        if as_json:
+            answer_json(event.to_json(), indent=None)
+        elif line := narrator.line(event):
+            answer(line)
+
+    async def keep_up() -> None:
+        async for event in here.follow(run):
+            write(event)
+
+    if follow:
+        import asyncio
+
+        asyncio.run(keep_up())
+    else:
+        for event in here.events(run):
+            write(event)

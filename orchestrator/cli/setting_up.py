@@ -1,0 +1,98 @@
+"""init, doctor, trust and workflows."""
+
+import json
+import os
+
+import click
+
+from orchestrator.cli.output import answer, answer_json, client, indented, json_flag, table, tell
+
+
+@click.command()
+@json_flag
+def init(as_json: bool) -> None:
+    """Give this repository a config and a first workflow."""
+    here = client()
+    written = here.init()
+    if as_json:
+        return answer_json({"written": list(map(str, written))})
+    answer(*[f"Wrote {os.path.relpath(path)}" for path in written] or ["There is a config and a workflow already."])
+    return tell("Next: orchestrator doctor", 'Then: orchestrator run task "…"')
+
+
+@click.command()
+@json_flag
+def doctor(as_json: bool) -> int:
+    """Show what each profile resolves to, and what is amiss."""
+    found = client().doctor()
+    if as_json:
+        answer_json(found.to_json())
+        return 2 if found.problems else 0
+    trusted = " (trusted)" if found.trusted else " (not trusted)"
+    facts = {
+        "git": found.git or "missing",
+        "repository": found.repository + trusted if found.repository else "none here",
+        "config": found.config if os.path.exists(found.config) else f"{found.config} (not there)",
+        "state": found.state,
+        "check": found.check or "none: work is reported as unchecked",
+    }
+    answer(*table(list(facts.items())), "")
+    for name, profile in found.profiles.items():
+        answer(f"{name}: {profile.model or profile.error}" + (f", effort {profile.effort}" if profile.effort else ""))
+        details = {
+            "from": profile.origin,
+            "paid at": profile.payer,
+            "fallback": ", ".join(profile.fallback),
+            "price": profile.model and not profile.priced and "unknown, so only a budget in tokens can limit it",
+            "closed": profile.closed,
+        }
+        if rows := [(f"  {label}", str(value)) for label, value in details.items() if value]:
+            answer(*table(rows))
+    answer("", *[f"Problem: {problem}" for problem in found.problems] or ["Ready to run."])
+    return 2 if found.problems else 0
+
+
+@click.command()
+@click.option("--revoke", is_flag=True, help="Withdraw the trust.")
+@json_flag
+def trust(revoke: bool, as_json: bool) -> None:
+    """Let this repository's workflows and settings run."""
+    here = client()
+    settings = {} if revoke else here.trust()
+    if revoke:
+        here.distrust()
+    if as_json:
+        return answer_json({"trusted": not revoke, "settings": settings})
+    heading = (
+        "No longer trusted." if revoke else f"Trusted: its workflows{', and these settings:' if settings else '.'}"
+    )
+    return answer(heading, *(f"  {key} = {json.dumps(value)}" for key, value in settings.items()))
+
+
+@click.group(invoke_without_command=True)
+@json_flag
+@click.pass_context
+def workflows(context: click.Context, as_json: bool) -> None:
+    """List the workflows that have a name here."""
+    if context.invoked_subcommand:
+        return
+    listed = client().workflows()
+    if as_json:
+        answer_json([each.to_json() for each in listed])
+    else:
+        answer(*table([(each.name, each.origin, each.description) for each in listed]))
+
+
+@workflows.command("show")
+@click.argument("workflow")
+@json_flag
+def show_workflow(workflow: str, as_json: bool) -> None:
+    """Show a workflow's description and inputs."""
+    with client().load_workflow(workflow) as loaded:
+        inputs = loaded.inputs.values()
+        if as_json:
+            described = [{"name": each.name, "type": each.type, "required": each.required} for each in inputs]
+            return answer_json({"name": loaded.name, "description": loaded.description, "inputs": described})
+        answer(f"orchestrator run {workflow} {loaded.usage}".rstrip(), "", indented(loaded.description))
+        rows = [(f"  {e.name}", e.type, "required" if e.required else f"default {e.default!r}") for e in inputs]
+        return answer("", *table(rows)) if rows else None

@@ -1,0 +1,71 @@
+"""Reading inputs, times and durations from the command line."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from orchestrator.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from orchestrator import Typed
+
+
+def read_inputs(pairs: Sequence[str]) -> dict[str, Typed]:
+    texts: dict[str, list[str]] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"--input {pair} has no value.", "Write it as: --input NAME=VALUE")
+        texts.setdefault(name.replace("-", "_"), []).append(value)
+    return {name: read_value(*values) for name, values in texts.items()}
+
+
+def read_value(*texts: str) -> Typed:
+    """@FILE stands for the file's text, and @@ for a leading @."""
+    from orchestrator import Typed
+    from orchestrator.config.files import read_text
+
+    is_file = [text.startswith("@") and not text.startswith("@@") for text in texts]
+    try:
+        values = [
+            read_text(Path(text[1:]).expanduser()).rstrip("\n") if file else text.removeprefix("@")
+            for text, file in zip(texts, is_file, strict=True)
+        ]
+    except UsageError as error:
+        raise UsageError(error.message, *error.hints or ["A value that itself begins with @ is written @@."]) from None
+    return Typed(values, from_file=is_file == [True])
+
+
+def to_seconds(_context: object, _parameter: object, text: str | None) -> float | None:
+    from orchestrator.core.times import read_duration
+
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    if (seconds := read_duration(text, whole=True)) is None:
+        raise click.BadParameter(f"'{text}' is not a duration, such as 0, 90s or 2h30m.")
+    return seconds
+
+
+def to_moment(_context: object, _parameter: object, text: str | None) -> float | None:
+    from orchestrator.core.times import read_duration, read_moment
+
+    if text is None:
+        return None
+    now = time.time()
+    seconds = read_duration(text, whole=True)
+    when = read_moment(text, now, None, whole=True, grace=0) if seconds is None else now + seconds
+    if when is None or when > now + 400 * 86400:
+        raise click.BadParameter(f"'{text}' is not a time in the coming year, such as 07:30, 6am, 'Mon 9:00' or 8h.")
+    if when <= now:
+        raise click.BadParameter(f"{text} has already passed.")
+    return when

@@ -1,0 +1,85 @@
+"""What is configured here, where that came from, and what stands in the way of a run. No request is sent."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.config import trust
+from orchestrator.config.profiles import Profiles
+from orchestrator.config.settings import load_settings
+from orchestrator.core.clock import rfc3339
+from orchestrator.core.errors import OrchestratorError, Untrusted, UsageError
+from orchestrator.dispatch.host import Host
+from orchestrator.git.gateway import version
+from orchestrator.providers.prices import Terms
+
+
+@dataclass
+class ProfileReport:
+    model: str | None = None
+    origin: str | None = None
+    payer: str | None = None
+    effort: str | None = None
+    fallback: list[str] = field(default_factory=list)
+    priced: bool = False
+    closed: str | None = None
+    error: str | None = None
+
+
+@dataclass
+class Diagnosis:
+    config: str
+    state: str
+    repository: str | None
+    trusted: bool = False
+    git: str | None = None
+    check: str | None = None
+    profiles: dict[str, ProfileReport] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def note(self, error: OrchestratorError) -> None:
+        self.problems.append("\n".join([error.message, *(hint for hint in error.hints if "doctor" not in hint)]))
+
+
+def diagnose(host: Host, repo: Path | None) -> Diagnosis:
+    folders = host.folders
+    found = Diagnosis(str(folders.config_file), str(folders.state), str(repo) if repo else None)
+    found.trusted = bool(repo and trust.is_trusted(folders, repo))
+    try:
+        found.git = ".".join(map(str, version()))
+        try:
+            settings = load_settings(folders, repo, host.config)
+        except Untrusted as error:
+            found.note(error)
+            found.trusted, settings = False, load_settings(folders, None, host.config)
+        options = settings.run_options()
+        profiles = Profiles(settings, options)
+        profiles.validate()
+    except OrchestratorError as error:
+        found.note(error)
+        return found
+    found.check = options.check
+    for name in profiles.names:
+        try:
+            resolved = profiles.resolve(name)
+        except UsageError as error:
+            found.profiles[name] = ProfileReport(error=error.message)
+            if name == (options.profile or "medium"):
+                found.note(error)
+            continue
+        model, *fallback = resolved.models
+        gate = host.store.gate(model.provider.account)
+        closed = f"until {rfc3339(gate.opens) or 'you resume'}: {gate.detail}" if gate else None
+        found.profiles[name] = ProfileReport(
+            str(model),
+            resolved.origin,
+            model.provider.payer,
+            model.effort,
+            [*map(str, fallback)],
+            Terms(model).priced,
+            closed,
+        )
+    return found

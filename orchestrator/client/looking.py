@@ -1,0 +1,113 @@
+"""Reading runs. Nothing heavy is imported for that, so that `list` and `show` start quickly."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from orchestrator.config.folders import Folders
+from orchestrator.core.clock import Clock, WallClock
+from orchestrator.core.conversation import Entry
+from orchestrator.core.errors import UsageError
+from orchestrator.core.events import Event
+from orchestrator.core.records import RunRecord
+from orchestrator.core.reports import Retained, Run
+from orchestrator.dispatch.host import Host
+from orchestrator.git.repository import Repository
+
+Runs = list[Run]
+Events = list[Event]
+Entries = list[Entry]
+Worktrees = list[Retained]
+
+
+class Looking:
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = ".",
+        *,
+        home: str | os.PathLike[str] | None = None,
+        config: Mapping[str, Any] | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        """`home` is as ORCHESTRATOR_HOME. `config`, shaped like config.toml, takes the place of all other settings."""
+        try:
+            self.path = Path(path).resolve()
+        except FileNotFoundError:
+            raise UsageError("The current folder has been deleted.", "Change to your repository.") from None
+        self.folders = Folders.find(home)
+        self._host = Host(self.folders, clock or WallClock(), config)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._host.close()
+
+    @cached_property
+    def repository(self) -> Repository | None:
+        """Inside one of our worktrees it is the repository that the worktree came from, never the agent's tree."""
+        if self.path.is_relative_to(self.folders.worktrees) and self.path != self.folders.worktrees:
+            origin = self.folders.mirrors / f"{self.path.relative_to(self.folders.worktrees).parts[0]}.git" / "origin"
+            return Repository.around(Path(os.fsdecode(origin.read_bytes()))) if origin.exists() else None
+        return Repository.around(self.path)
+
+    def list(self, *, everywhere: bool = False, limit: int | None = None) -> Runs:
+        """This repository's runs, newest first, without their calls."""
+        store = self._host.store
+        return [store.report(run, with_calls=False) for run in store.runs(self._scope(everywhere), limit)]
+
+    def show(self, run: str = "last", *, with_calls: bool = True) -> Run:
+        """`run` is an id, a unique prefix of one, or "last"."""
+        return self._host.store.report(self._find(run), with_calls=with_calls)
+
+    def events(self, run: str = "last", *, after: int = 0) -> Events:
+        return self._host.store.events(self._find(run).id, after)
+
+    def transcript(self, run: str, call: str) -> Entries:
+        found = self.show(run)
+        return self._host.store.entries(found.id, found.call(call).id)
+
+    def diff(self, run: str = "last", call: str | None = None, *, stat: bool = False) -> bytes:
+        """The run's change, or a call's, as a patch. For a retained worktree it is the files as they are now."""
+        from orchestrator.client.review import diff
+
+        return diff(self.show(run), call, stat=stat)
+
+    def changes(self, run: str = "last") -> str:
+        """The size of the run's change, as in "3 files, +41 -7"."""
+        from orchestrator.git.mirror import Mirror
+
+        record = self._find(run)
+        return str(Mirror(Path(record.git_dir)).stat(record.base, record.commit))
+
+    def worktrees(self, run: str | None = None, *, everywhere: bool = False, sized: bool = True) -> Worktrees:
+        """The retained worktrees of one run, or of all of this repository's."""
+        from orchestrator.client.review import retained
+
+        store = self._host.store
+        if run:
+            return retained([self.show(run)], sized)
+        scope = self._scope(everywhere)
+        return retained([store.report(r) for r in store.runs_with_worktrees() if scope in (None, r.git_dir)], sized)
+
+    def _require_repository(self) -> Repository:
+        if self.repository is None:
+            raise UsageError(f"{self.path} is not in a git repository.", "Change to one, or make one with: git init")
+        return self.repository
+
+    def _scope(self, everywhere: bool) -> str | None:
+        return None if everywhere else str(self.folders.mirrors / f"{self._require_repository().key}.git")
+
+    def _find(self, run: str) -> RunRecord:
+        store = self._host.store
+        if run == "last":
+            if runs := store.runs(self._scope(False), 1):
+                return runs[0]
+            raise UsageError("This repository has no runs yet.", 'Start one: orchestrator run task "…"')
+        ids = store.run_ids(run) if run.isalnum() else []
+        if len(ids) != 1:
+            problem = f"'{run}' fits several runs: {', '.join(ids)}." if ids else f"There is no run '{run}'."
+            raise UsageError(problem, "See them: orchestrator list")
+        return store.run(ids[0])

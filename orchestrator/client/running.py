@@ -1,0 +1,273 @@
+"""Starting, resuming and stopping runs. The engine is imported only here, and only when a run needs it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from orchestrator.client.looking import Looking
+from orchestrator.core.errors import UsageError
+from orchestrator.core.events import Event
+from orchestrator.core.records import PauseReason, RunRecord
+from orchestrator.core.reports import Rehearsal, Run
+from orchestrator.process.locks import Presence
+
+if TYPE_CHECKING:
+    from orchestrator.dispatch.local import Revision
+    from orchestrator.dispatch.plans import Plan
+    from orchestrator.engine.workflow import Typed, Workflow
+
+FOLLOW_SECONDS = 0.1
+
+
+class Options(TypedDict, total=False):
+    """These persist with the run."""
+
+    model: str | None
+    profile: str | None
+    concurrency: int | None
+    jobs: int | None
+    max_agents: int | None
+    budget_usd: float | None
+    budget_tokens: int | None
+    until: float | None  # seconds since the epoch
+
+
+@dataclass(frozen=True)
+class Observer:
+    """Callbacks for whoever watches a run that they start or resume."""
+
+    # Before anything is spent, with a line for each model that is expected to answer and the account that pays.
+    started: Callable[[Run, Sequence[str]], None] = lambda run, payers: None
+    event: Callable[[Event], None] | None = None
+
+
+class Running(Looking):
+    async def run(
+        self,
+        workflow: str | PathLike[str] | Workflow,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        text: Typed | None = None,
+        base: str | None = None,
+        check: str | None = None,
+        detach: bool = False,
+        max_wait: float | None = None,
+        observer: Observer | None = None,
+        **options: Unpack[Options],
+    ) -> Run:
+        """Start a run, and return when it has ended, needs a person, or would wait longer than `max_wait` seconds.
+
+        A run that fails is returned like any other; `Run.unwrap()` turns that into an exception.
+        """
+        from orchestrator.dispatch import local, plans
+
+        repository = self._require_repository()
+        if options.get("until") and (options["until"] or 0) <= self._host.clock.now():
+            raise UsageError("The time given by --until has already passed.")
+        wanted = fspath(workflow) if isinstance(workflow, PathLike) else workflow
+        plan = plans.plan_new(self._host, repository, self.path, wanted, {**options, "check": check})
+        async with plan.checked(connect=not detach):
+            with Presence(self._host.store.presences) as me:
+                run = await plans.create_run(
+                    self._host, plan, repository, self.path, inputs or {}, text, base, me.token
+                )
+                if plan.given:
+                    self._functions[run] = plan.given
+                return await self._attend(run, plan, me, local.ON_START, detach, max_wait, observer)
+
+    async def resume(
+        self,
+        run: str = "last",
+        *,
+        edited: bool = False,
+        detach: bool = False,
+        max_wait: float | None = None,
+        observer: Observer | None = None,
+        **options: Unpack[Options],
+    ) -> Run:
+        """Go on with a paused or failed run, follow a live one, or return a finished one as it is."""
+        from orchestrator.dispatch.local import Revision
+
+        record = self._find(run)
+        if record.state in ("completed", "cancelled") and not edited:
+            return self.show(record.id)
+        return await self._go_on(record, Revision(edited), options, detach, max_wait, observer)
+
+    async def retry(
+        self,
+        run: str = "last",
+        calls: Sequence[str] = (),
+        *,
+        fresh: bool = False,
+        detach: bool = False,
+        max_wait: float | None = None,
+        observer: Observer | None = None,
+        **options: Unpack[Options],
+    ) -> Run:
+        """Try these calls again, or else every failed one, and then whatever depends on them.
+
+        A failed call goes on with its conversation and files, unless `fresh`. A completed one starts anew.
+        """
+        record = self._find(run)
+        return await self._go_on(record, self._retrying(record, calls, fresh), options, detach, max_wait, observer)
+
+    async def dry_run(
+        self, run: str = "last", *, edited: bool = False, retry: Sequence[str] | None = None, fresh: bool = False
+    ) -> Rehearsal:
+        """What `resume`, or `retry` of those calls, would reuse and run. The workflow's own Python does run."""
+        from orchestrator.dispatch.local import Revision, dry_run
+
+        record = self._find(run)
+        revision = Revision(edited) if retry is None else self._retrying(record, retry, fresh)
+        async with self._plan(record, revision, {}).checked(connect=False) as plan:
+            return await dry_run(self._host, record, plan, revision)
+
+    async def pause(self, run: str = "last") -> Run:
+        """Returns once its processes are dead. Only a person wakes it."""
+        from orchestrator.dispatch.stopping import stop
+
+        await stop(self._host, run_id := self._find(run).id, "pause")
+        return self.show(run_id)
+
+    async def cancel(self, run: str = "last") -> Run:
+        """Returns once its processes are dead. Its work is retained."""
+        from orchestrator.dispatch.stopping import stop
+
+        await stop(self._host, run_id := self._find(run).id, "cancel")
+        return self.show(run_id)
+
+    async def work(self, *, once: bool = False, on_run: Callable[[Run, bool], None] | None = None) -> None:
+        """Drive the runs of every repository as they fall due. `on_run` is told of each as it wakes and as it stops."""
+        from orchestrator.dispatch.worker import Worker
+
+        def tell(stopped: bool) -> Callable[[str], None]:
+            return lambda run: on_run(self.show(run), stopped) if on_run else None
+
+        await Worker(self._host, tell(False), tell(True)).work(once=once)
+
+    async def follow(self, run: str = "last", *, after: int = 0) -> AsyncIterator[Event]:
+        """A run's events, for as long as some process drives it or waits to."""
+        import asyncio
+
+        store, run_id = self._host.store, self._find(run).id
+        while True:
+            record = store.run(run_id)
+            live = store.is_driven(record) or store.is_awaited(record)
+            for event in store.events(run_id, after):
+                after = event.seq
+                yield event
+            if not live:
+                return
+            await asyncio.sleep(FOLLOW_SECONDS)
+
+    def stopping_on_signals(self) -> AbstractContextManager[None]:
+        """Within this, Ctrl-C, SIGTERM and SIGHUP pause the runs that this client drives."""
+        from orchestrator.dispatch.stopping import stopping_on_signals
+
+        return stopping_on_signals(self._host)
+
+    @property
+    def signalled(self) -> bool:
+        return self._host.signalled
+
+    @cached_property
+    def _functions(self) -> dict[str, Workflow]:
+        return {}
+
+    def _retrying(self, record: RunRecord, calls: Sequence[str], fresh: bool) -> Revision:
+        from orchestrator.dispatch.local import Revision
+
+        run = self._host.store.report(record)
+        chosen = [run.call(name) for name in calls] or [call for call in run.calls if call.state == "failed"]
+        for call in chosen:
+            if call.state == "superseded" or call.spec.kind == "edits":
+                raise UsageError(
+                    f"Call {call.id} is not one that the workflow makes.", f"See: orchestrator show {run.id}"
+                )
+        if not chosen and run.state != "cancelled":
+            raise UsageError(
+                f"Run {run.id} has no failed call.", f"Name one to do again: orchestrator retry {run.id} CALL"
+            )
+        return Revision(retry=list(dict.fromkeys(call.id for call in chosen)), fresh=fresh)
+
+    def _plan(self, record: RunRecord, revision: Revision, options: Mapping[str, Any]) -> Plan:
+        from orchestrator.dispatch.plans import plan_stored
+
+        plan = plan_stored(self._host, record, options, edited=revision.edited)
+        plan.given = None if revision.edited else self._functions.get(record.id)
+        return plan
+
+    async def _go_on(
+        self,
+        record: RunRecord,
+        revision: Revision,
+        options: Mapping[str, Any],
+        detach: bool,
+        max_wait: float | None,
+        observer: Observer | None,
+    ) -> Run:
+        from orchestrator.dispatch import local
+
+        async with self._plan(record, revision, options).checked(connect=False) as plan:
+            plan.workflow.arguments(record.inputs)
+            with Presence(self._host.store.presences) as me:
+                seen = self._host.store.last_event(record.id)
+                if not await local.requeue(self._host, record, plan, revision, me):
+                    if revision != local.Revision() or any(value is not None for value in options.values()):
+                        hint = f"Stop it first: orchestrator pause {record.id}"
+                        raise UsageError(f"Run {record.id} is running, so it cannot be changed.", hint)
+                    if detach:
+                        return self.show(record.id)
+                return await self._attend(record.id, plan, me, local.ON_RESUME, detach, max_wait, observer, seen)
+
+    async def _attend(
+        self,
+        run: str,
+        plan: Plan,
+        me: Presence,
+        insist: frozenset[PauseReason],
+        detach: bool,
+        max_wait: float | None,
+        observer: Observer | None,
+        seen: int = 0,
+    ) -> Run:
+        from orchestrator.dispatch import background, local
+
+        observer = observer or Observer()
+        observer.started(self.show(run), [f"{model} at {model.provider.payer}" for model in plan.models])
+        if detach:
+            background.spawn(self._host, self._host.store.run(run), me, insist, max_wait)
+        else:
+            async with self._observed(run, observer.event, seen):
+                await local.attend(self._host, run, plan, me, insist, max_wait)
+            if self._host.store.run(run).waker == me.token:
+                self._host.store.update_run(run, waker=None)
+        return self.show(run)
+
+    @asynccontextmanager
+    async def _observed(self, run: str, tell: Callable[[Event], None] | None, seen: int) -> AsyncIterator[None]:
+        import asyncio
+
+        def catch_up() -> None:
+            nonlocal seen
+            for event in self._host.store.events(run, seen) if tell else ():
+                seen = event.seq
+                assert tell
+                tell(event)
+
+        async def keep_up() -> None:
+            while tell:
+                catch_up()
+                await asyncio.sleep(FOLLOW_SECONDS)
+
+        task = asyncio.create_task(keep_up())
+        try:
+            yield
+        finally:
+            task.cancel()
+            catch_up()

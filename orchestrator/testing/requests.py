@@ -1,0 +1,142 @@
+"""Reading a request in each wire format, and rejecting what the hosted APIs reject."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from orchestrator.core.conversation import Message, ToolCall
+
+Json = dict[str, Any]
+
+
+class Rejected(Exception):
+    """Answered with a 400."""
+
+
+@dataclass(frozen=True)
+class Parsed:
+    system: str
+    tools: list[str]
+    messages: list[Message]
+    max_tokens: int
+    signature: str = ""  # of everything before the reply
+
+
+def read_anthropic(body: Json) -> Parsed:
+    if "temperature" in body or body.get("tool_choice", {}).get("type", "auto") != "auto":
+        raise Rejected("temperature and a forced tool_choice are not supported for this model")
+    system = _blocks(body.get("system", []))
+    prefix = hashlib.sha256(_canonical([body["model"], *system, *body.get("tools", [])]))
+    messages: list[Message] = []
+    breakpoints = sum("cache_control" in block for block in system)
+    for index, turn in enumerate(body["messages"]):
+        blocks = _blocks(turn["content"])
+        breakpoints += sum("cache_control" in block for block in blocks)
+        if not blocks or any(block["type"] == "text" and not block["text"].strip() for block in blocks):
+            raise Rejected(f"messages.{index}: content blocks must be non-empty")
+        if any(block["type"] == "thinking" and block["signature"] != prefix.hexdigest() for block in blocks):
+            raise Rejected(
+                f"messages.{index}: Invalid `signature` in `thinking` block: it is bound to another conversation"
+            )
+        prefix.update(_canonical(blocks))
+        if turn["role"] == "assistant":
+            calls = tuple(ToolCall(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use")
+            if not all(re.fullmatch(r"[a-zA-Z0-9_-]+", call.id) for call in calls):
+                raise Rejected(f"messages.{index}: tool_use.id has characters that are not allowed")
+            messages.append(Message("assistant", _text(blocks), calls))
+            continue
+        for block in blocks:
+            if block["type"] == "tool_result":
+                text, failed = _text(block["content"]), block.get("is_error", False)
+                messages.append(Message("tool", text, call_id=block["tool_use_id"], is_error=failed))
+            else:
+                messages.append(Message("user", block["text"]))
+    if breakpoints > 4:
+        raise Rejected("A maximum of 4 blocks with cache_control may be provided")
+    if messages[-1].role == "assistant":
+        raise Rejected("This model does not support assistant message prefill")
+    tools = [tool["name"] for tool in body.get("tools", [])]
+    return Parsed(_text(system), tools, messages, body["max_tokens"], prefix.hexdigest())
+
+
+def read_responses(body: Json) -> Parsed:
+    items = _blocks(body["input"])
+    messages: list[Message] = []
+    for index, item in enumerate(items):
+        kind = item.get("type", "message")
+        if kind == "reasoning":
+            if not item.get("encrypted_content") and not body.get("store", True):
+                raise Rejected(
+                    f"Item with id '{item.get('id')}' not found. Items are not persisted when `store` is false"
+                )
+            if index + 1 == len(items) or items[index + 1].get("role") == "user":
+                raise Rejected("Item of type 'reasoning' was provided without its required following item")
+        elif kind == "function_call_output":
+            messages.append(Message("tool", item["output"], call_id=item["call_id"]))
+        elif kind == "function_call":
+            if item.get("id") and not any(earlier.get("type") == "reasoning" for earlier in items[:index]):
+                raise Rejected("Item of type 'function_call' was provided without its required 'reasoning' item")
+            reply = messages.pop() if messages and messages[-1].role == "assistant" else Message("assistant")
+            call = ToolCall(item["call_id"], item["name"], _arguments(item["arguments"]))
+            messages.append(replace(reply, calls=(*reply.calls, call)))
+        else:
+            messages.append(Message(item.get("role", "user"), _text(item.get("content") or item["text"])))
+    tools = [tool["name"] for tool in body.get("tools", [])]
+    return Parsed(body.get("instructions", ""), tools, messages, body.get("max_output_tokens", 2**31))
+
+
+def read_chat(body: Json) -> Parsed:
+    system, messages = "", []
+    for turn in body["messages"]:
+        if turn["role"] in ("system", "developer"):
+            system += _text(turn["content"])
+            continue
+        calls = tuple(
+            ToolCall(call["id"], call["function"]["name"], _arguments(call["function"]["arguments"]))
+            for call in turn.get("tool_calls") or []
+        )
+        messages.append(
+            Message(turn["role"], _text(turn.get("content") or ""), calls, call_id=turn.get("tool_call_id", ""))
+        )
+    tools = [tool["function"]["name"] for tool in body.get("tools", [])]
+    return Parsed(system, tools, messages, body.get("max_tokens") or body.get("max_completion_tokens") or 2**31)
+
+
+def check_pairing(messages: list[Message]) -> None:
+    """Each tool call has one result, straight after it, and each result has a call."""
+    waiting: set[str] = set()
+    for message in [*messages, Message("user")]:
+        if message.role == "tool":
+            if message.call_id not in waiting:
+                raise Rejected(f"unexpected tool result '{message.call_id}': no call awaits it")
+            waiting.remove(message.call_id)
+        elif waiting:
+            raise Rejected(f"tool calls were found without results immediately after: {', '.join(sorted(waiting))}")
+        else:
+            waiting = {call.id for call in message.calls}
+
+
+def _blocks(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _text(content: str | list[Json]) -> str:
+    return "".join(block.get("text", "") for block in _blocks(content))
+
+
+def _canonical(parts: list[Any]) -> bytes:
+    """A cache breakpoint may move without breaking a signature."""
+    bare = [
+        {k: v for k, v in part.items() if k != "cache_control"} if isinstance(part, dict) else part for part in parts
+    ]
+    return json.dumps(bare, sort_keys=True).encode()
+
+
+def _arguments(text: str) -> Json:
+    try:
+        arguments: Json = json.loads(text)
+    except ValueError:
+        raise Rejected("the arguments of a tool call in the history are not valid JSON") from None
+    return arguments

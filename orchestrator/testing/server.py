@@ -1,0 +1,157 @@
+"""The scripted model's HTTP server."""
+
+import json
+import os
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+from orchestrator.core.usage import Usage
+from orchestrator.testing import requests, streams
+from orchestrator.testing.script import Fault, Reply, Script, Seen, as_reply, error
+
+_ROUTES = {
+    "/v1/messages": ("anthropic", requests.read_anthropic, streams.anthropic_events),
+    "/v1/responses": ("openai-responses", requests.read_responses, streams.responses_events),
+    "/v1/chat/completions": ("openai-chat", requests.read_chat, streams.chat_events),
+}
+APIS = tuple(api for api, _, _ in _ROUTES.values())
+
+
+@dataclass(frozen=True)
+class Exchange:
+    seen: Seen
+    answer: Reply | Fault  # a reply has the usage that was reported
+
+
+class ScriptedModel:
+    """Speaks all three APIs on a loopback port. `script` runs in a thread for each request, and may be replaced.
+
+    An exception in the script is raised again when the `with` block ends.
+    """
+
+    def __init__(self, script: Script) -> None:
+        self.script = script
+        self.exchanges: list[Exchange] = []
+        self.rejected: list[str] = []
+        self._errors: list[Exception] = []
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+        if self._errors:
+            raise self._errors[0]
+
+    @property
+    def answered(self) -> list[Seen]:
+        """The requests that got a whole reply."""
+        return [each.seen for each in self.exchanges if isinstance(each.answer, Reply) and not each.answer.breaks_off]
+
+    @property
+    def usage(self) -> Usage:
+        return sum((e.answer.usage or Usage() for e in self.exchanges if isinstance(e.answer, Reply)), Usage())
+
+    def base_url(self, api: str) -> str:
+        return self.url if api == "anthropic" else f"{self.url}/v1"
+
+    def config(self, api: str = "anthropic", model: str = "claude-sonnet-5-6") -> dict[str, Any]:
+        """For `Client(config=…)`: every standard profile answers from here, with no key."""
+        return {
+            "providers": {"scripted": {"api": api, "base_url": self.base_url(api)}},
+            "profiles": {name: {"model": f"scripted/{model}"} for name in ("small", "medium", "big")},
+        }
+
+    def respond(self, path: str, headers: Mapping[str, str], content: bytes) -> Fault | tuple[Reply, Iterable[Any]]:
+        if path not in _ROUTES:
+            return error(404, f"No such endpoint: {path}", kind="not_found_error")
+        api, read, write = _ROUTES[path]
+        try:
+            body = json.loads(content)
+            if not body.get("stream"):
+                raise requests.Rejected("the scripted model only streams")
+            parsed = read(body)
+            requests.check_pairing(parsed.messages)
+        except (requests.Rejected, ValueError, LookupError, TypeError) as problem:
+            self.rejected.append(repr(problem))
+            return error(400, str(problem), kind="invalid_request_error")
+        seen = Seen(api, body["model"], parsed.system, parsed.tools, parsed.messages, parsed.max_tokens, body, headers)
+        try:
+            answer = self.script(seen)
+            if not isinstance(answer, Fault):
+                answer = _metered(as_reply(answer), seen, len(content))
+        except Exception as problem:
+            self._errors.append(problem)
+            answer = error(400, f"The script raised {problem!r}", kind="invalid_request_error")
+        self.exchanges.append(Exchange(seen, answer))
+        if isinstance(answer, Fault):
+            return answer
+        assert answer.usage
+        return answer, write(
+            streams.Outgoing(answer, answer.usage, os.urandom(6).hex(), seen.model, parsed.signature, body)
+        )
+
+
+def _metered(reply: Reply, seen: Seen, request_bytes: int) -> Reply:
+    written = len(reply.text) + sum(len(json.dumps(call.arguments)) for call in reply.calls)
+    usage = reply.usage or Usage(request_bytes // 4, written // 4 + 1)
+    if usage.output_tokens > seen.max_tokens:
+        reply = replace(reply, text=reply.text[: seen.max_tokens * 4], stop="cut")
+    return replace(reply, usage=replace(usage, output_tokens=min(usage.output_tokens, seen.max_tokens)))
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+    model: ScriptedModel
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that is killed in mid-request is part of many tests."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def do_POST(self) -> None:
+        length = int(self.headers.get("content-length", 0))
+        content = self.rfile.read(length)
+        if len(content) < length:
+            return
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        response = self.server.model.respond(self.path.partition("?")[0], headers, content)
+        if not isinstance(response, Fault):
+            self._stream(response[1], response[0].headers, done=not response[0].breaks_off)
+        elif response.status == 200 and response.in_stream:
+            self._stream([response.body], response.headers, done=False)
+        elif isinstance(response.body, str):
+            self._send(response.status, "text/plain", response.body, response.headers)
+        else:
+            self._send(response.status, "application/json", json.dumps(response.body), response.headers)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Requests are in `exchanges`."""
+
+    def _stream(self, events: Iterable[Any], headers: Mapping[str, str], *, done: bool) -> None:
+        named = "chat" not in self.path
+        lines = [f"event: {e.get('type', 'error')}\n" * named + f"data: {json.dumps(e)}\n\n" for e in events]
+        self._send(200, "text/event-stream", "".join(lines) + "data: [DONE]\n\n" * (done and not named), headers)
+
+    def _send(self, status: int, kind: str, text: str, headers: Mapping[str, str]) -> None:
+        content = text.encode()
+        self.send_response(status)
+        for name, value in {"content-type": kind, **headers, "content-length": str(len(content))}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)

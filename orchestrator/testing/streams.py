@@ -1,0 +1,134 @@
+"""Writing a reply as the events of each wire format."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.core.usage import Usage
+from orchestrator.testing.script import Reply
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    reply: Reply
+    usage: Usage
+    id: str
+    model: str
+    signature: str
+    body: Json
+
+    def calls(self) -> Iterator[tuple[str, str, str]]:
+        """Id, name and argument text. That of the last call is broken off in a reply that is cut."""
+        for number, call in enumerate(self.reply.calls, 1):
+            text = '{"broken' if call.arguments is None else json.dumps(call.arguments)
+            is_cut = self.reply.stop == "cut" and number == len(self.reply.calls)
+            yield call.id or f"call_{self.id}_{number}", call.name, text[: len(text) // 2] if is_cut else text
+
+
+def _halves(text: str) -> list[str]:
+    return [piece for piece in (text[: len(text) // 2], text[len(text) // 2 :]) if piece]
+
+
+def anthropic_events(out: Outgoing) -> Iterator[Json]:
+    reply, usage = out.reply, out.usage
+    counts = {
+        "input_tokens": usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens,
+        "cache_read_input_tokens": usage.cache_read_tokens,
+        "cache_creation_input_tokens": usage.cache_write_tokens,
+        "output_tokens": 1,
+    }
+    message = {"id": f"msg_{out.id}", "type": "message", "role": "assistant", "model": out.model, "content": []}
+    yield {"type": "message_start", "message": {**message, "stop_reason": None, "usage": counts}}
+    thinking = [{"type": "thinking_delta", "thinking": "Hm."}, {"type": "signature_delta", "signature": out.signature}]
+    blocks: list[tuple[Json, list[Any]]] = [({"type": "thinking", "thinking": "", "signature": ""}, thinking)]
+    if reply.text:
+        blocks.append(({"type": "text", "text": ""}, [{"type": "text_delta", "text": p} for p in _halves(reply.text)]))
+    for id_, name, text in out.calls():
+        pieces = [{"type": "input_json_delta", "partial_json": piece} for piece in _halves(text)]
+        blocks.append(({"type": "tool_use", "id": id_, "name": name, "input": {}}, pieces))
+    for index, (block, deltas) in enumerate(blocks):
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        if reply.breaks_off and index == len(blocks) - 1:
+            return
+        yield {"type": "content_block_stop", "index": index}
+    stop = {"end": "tool_use" if reply.calls else "end_turn", "cut": "max_tokens", "refusal": "refusal"}[reply.stop]
+    yield {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": usage.output_tokens}}
+    yield {"type": "message_stop"}
+
+
+def responses_events(out: Outgoing) -> Iterator[Json]:
+    reply = out.reply
+    response = {"id": f"resp_{out.id}", "object": "response", "model": out.model, "status": "in_progress", "output": []}
+    yield {"type": "response.created", "response": response}
+    items: list[Json] = [{"type": "reasoning", "id": f"rs_{out.id}", "summary": [], "encrypted_content": out.id}]
+    if reply.text or reply.stop == "refusal":
+        said = {"type": "output_text", "text": reply.text, "annotations": []}
+        part = {"type": "refusal", "refusal": reply.text} if reply.stop == "refusal" else said
+        phase = "commentary" if reply.calls else "final_answer"
+        items.append({"type": "message", "id": f"msg_{out.id}", "role": "assistant", "phase": phase, "content": [part]})
+    for id_, name, text in out.calls():
+        items.append({"type": "function_call", "id": f"fc_{id_}", "call_id": id_, "name": name, "arguments": text})
+    for index, item in enumerate(items):
+        yield {
+            "type": "response.output_item.added",
+            "output_index": index,
+            "item": {"type": item["type"], "id": item["id"]},
+        }
+        kind, text = (
+            ("output_text", reply.text) if "content" in item else ("function_call_arguments", item.get("arguments", ""))
+        )
+        yield from (
+            {"type": f"response.{kind}.delta", "output_index": index, "delta": piece} for piece in _halves(text)
+        )
+        if reply.breaks_off and index == len(items) - 1:
+            return
+        yield {"type": "response.output_item.done", "output_index": index, "item": item}
+    status = "incomplete" if reply.stop == "cut" else "completed"
+    details = {"reason": "max_output_tokens"} if reply.stop == "cut" else None
+    ended = {"status": status, "incomplete_details": details, "output": items}
+    yield {
+        "type": f"response.{status}",
+        "response": {**response, **ended, "usage": _openai(out.usage, "input", "output")},
+    }
+
+
+def chat_events(out: Outgoing) -> Iterator[Json]:
+    reply = out.reply
+    chunk = {"id": f"chatcmpl-{out.id}", "object": "chat.completion.chunk", "created": 0, "model": out.model}
+    deltas: list[Json] = [
+        {"role": "assistant", "reasoning_content": "Hm."},
+        *({"content": p} for p in _halves(reply.text)),
+    ]
+    for index, (id_, name, text) in enumerate(out.calls()):
+        deltas.append(
+            {
+                "tool_calls": [
+                    {"index": index, "id": id_, "type": "function", "function": {"name": name, "arguments": ""}}
+                ]
+            }
+        )
+        deltas += ({"tool_calls": [{"index": index, "function": {"arguments": piece}}]} for piece in _halves(text))
+    yield from ({**chunk, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas)
+    if reply.breaks_off:
+        return
+    stop = {"end": "tool_calls" if reply.calls else "stop", "cut": "length", "refusal": "content_filter"}[reply.stop]
+    yield {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": stop}]}
+    if out.body.get("stream_options", {}).get("include_usage"):
+        yield {**chunk, "choices": [], "usage": _openai(out.usage, "prompt", "completion")}
+
+
+def _openai(usage: Usage, prompt: str, output: str) -> Json:
+    return {
+        f"{prompt}_tokens": usage.input_tokens,
+        f"{prompt}_tokens_details": {
+            "cached_tokens": usage.cache_read_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+        },
+        f"{output}_tokens": usage.output_tokens,
+        f"{output}_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "total_tokens": usage.tokens,
+    }

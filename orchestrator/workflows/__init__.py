@@ -1,0 +1,1 @@
+"""Built-in workflows, written on the public API alone."""
