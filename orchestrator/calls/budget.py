@@ -2,7 +2,7 @@
 
 import asyncio
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.core.clock import Clock
 from orchestrator.core.errors import CallFailed
@@ -20,6 +20,7 @@ class Claim:
     own: Budget | None
     terms: Terms
     input_tokens: int
+    ceilings: dict[int, Usage] = field(default_factory=dict, init=False)  # every settlement has each waiter ask again
 
 
 class Ledger:
@@ -74,7 +75,9 @@ class Ledger:
         self._journal.settle(call, model, usage)
 
     def _ceiling(self, claim: Claim, output_tokens: int) -> Usage:
-        return claim.terms.ceiling(claim.input_tokens, output_tokens, self._clock.now())
+        if output_tokens not in claim.ceilings:
+            claim.ceilings[output_tokens] = claim.terms.ceiling(claim.input_tokens, output_tokens, self._clock.now())
+        return claim.ceilings[output_tokens]
 
     def _fits_run(self, ceiling: Usage) -> bool:
         run = self._journal.run

@@ -79,7 +79,8 @@ class Tree:
         ]
         progress = list(self._progress.items())[-console.height // 4 :]
         room = max(console.height - len(phases) - len(progress) - 4, 1)
-        shown = {id(row) for row in sorted(rows[::-1], key=lambda row: list(_MARKS).index(row.state))[:room]}
+        newest_first = rows[::-1]
+        shown = {id(row) for row in sorted(newest_first, key=lambda row: list(_MARKS).index(row.state))[:room]}
         width = min(max((len(row.label) for row in rows), default=0), console.width // 3)
         for phase in phases:
             members = [row for row in rows if row.phase == phase]

@@ -51,7 +51,7 @@ class ChunkStream:
         self._stop: str | None = None
 
     def feed(self, event: Json) -> None:
-        if event.get("object") == "error":
+        if "error" in (event.get("object"), event.get("type")):
             raise RequestFailed(200, event)
         if event.get("usage"):
             self.usage = openai_usage(event["usage"], "prompt_tokens", "completion_tokens")

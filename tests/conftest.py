@@ -1,0 +1,73 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from orchestrator.testing import APIS, ScriptedModel
+from tests.project import SHARED, Project
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck), max_examples=100
+)
+settings.load_profile("seeded")
+
+PROGRAMS = "git sh bash env cat sleep seq head tr mkdir rm ls ln mv cp chmod touch grep true false mkfifo setsid yes"
+
+
+@pytest.fixture(scope="session")
+def programs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bin")
+    for name in PROGRAMS.split():
+        if found := shutil.which(name):
+            (folder / name).symlink_to(found)
+    (folder / "python3").write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+    (folder / "python3").chmod(0o755)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def cleared_environment(programs, tmp_path, monkeypatch):
+    """No test sees the machine's keys or git settings, and none can reach beyond loopback."""
+    for name in list(os.environ):
+        if not name.startswith("PYTEST_"):
+            monkeypatch.delenv(name)
+    (tmp_path / "user").mkdir()
+    (tmp_path / "vocabulary").mkdir()
+    for file in (SHARED / "data/tiktoken").glob("*"):
+        (tmp_path / "vocabulary" / file.name).symlink_to(file)
+    values = {
+        "HOME": tmp_path / "user",
+        "PATH": programs,
+        "LANG": "C.UTF-8",
+        "ORCHESTRATOR_HOME": tmp_path / "home",
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "TIKTOKEN_CACHE_DIR": tmp_path / "vocabulary",
+        "https_proxy": "http://127.0.0.1:9",
+        "no_proxy": "127.0.0.1",
+    }
+    for name, value in values.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel(lambda seen: "Done.") as scripted:
+        yield scripted
+    assert not scripted.rejected
+
+
+@pytest.fixture
+def project(tmp_path: Path, model):
+    made = Project(tmp_path, model)
+    yield made
+    made.close()
+
+
+@pytest.fixture(params=APIS)
+def api(request, project):
+    project.configure(api=request.param)
+    return request.param
