@@ -22,7 +22,7 @@ _MOMENT = re.compile(
     (?:(?:T|,?\s*(?:at\s)?)(?:(?P<word>midnight|noon)
       |(?P<hour>\d\d?)(?=:\d\d|\s?[ap]\.?m\b)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?)?
        (?:\s?(?P<half>[ap])\.?m\b\.?)?))?
-    (?:\s?\(?(?P<zone>[a-z]+(?:/[a-z_+-]+)+|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?|(?:z|utc|gmt|[pmce][sd]?t)\b))?""",
+    (?:\s?\(?(?P<zone>[a-z]+(?:/[a-z_+-]+)+|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?|(?:z|utc|gmt|[pmce][sd]?t|pacific|eastern)\b))?""",
     re.I | re.X,
 )
 _US_ZONES = {"P": "America/Los_Angeles", "M": "America/Denver", "C": "America/Chicago", "E": "America/New_York"}

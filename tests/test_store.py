@@ -1,0 +1,67 @@
+import asyncio
+import sqlite3
+
+import pytest
+
+from orchestrator.core.errors import StoreError
+from orchestrator.core.records import RunFailure
+from orchestrator.engine.endings import Ending
+from orchestrator.engine.finalizers import Finalizer, finalize
+from orchestrator.store import migrations
+from orchestrator.store.database import Database
+from orchestrator.testing import call
+from tests.project import writer
+
+
+def test_a_new_migration_is_applied_once_and_an_older_version_refuses_the_result(project, monkeypatch):
+    run = project.task()
+    path = project.client.folders.database
+    with monkeypatch.context() as newer:
+        newer.setitem(migrations.MIGRATIONS, "999_later", ("CREATE TABLE later (x TEXT)",))
+        Database(path).close()
+        assert Database(path).execute("SELECT id FROM runs")[0][0] == run.id
+    with pytest.raises(StoreError, match="newer version"):
+        Database(path)
+
+
+def test_a_turn_is_stored_once_with_its_snapshot(project, model):
+    model.script = lambda seen: call("write", path=f"f{seen.turn}", content="x" * 1000) if seen.turn < 20 else "Done."
+    project.task()
+    with sqlite3.connect(project.client.folders.database) as database:
+        size, snapshots = database.execute("SELECT SUM(LENGTH(entry)), COUNT(DISTINCT snapshot) FROM turns").fetchone()
+    assert size < 20 * 4000 and snapshots == 21
+
+
+def test_when_the_journal_cannot_be_written_the_paths_are_reported_and_a_resume_works(project, model):
+    def script(seen):
+        if seen.turn == 1:
+            trigger = "CREATE TRIGGER full BEFORE INSERT ON events BEGIN SELECT RAISE(FAIL, 'disk is full'); END"
+            project.client._host.store.database.execute(trigger)
+        return writer(seen)
+
+    model.script = script
+    failed = project.cli("run", "task", "x", code=1)
+    run = project.client.show()
+    assert "disk is full" in failed.stderr and run.retained[0] in failed.stderr and run.state == "paused"
+    project.client._host.store.database.execute("DROP TRIGGER full")
+    model.script = writer
+    assert project.changed(project.resume()) == ["x.txt"]
+
+
+def test_a_damaged_database_is_named(project):
+    project.client.folders.create()
+    project.client.folders.database.write_bytes(b"not a database" * 100)
+    assert "journal.db" in project.cli("list", code=1).stderr
+
+
+def test_finalizers_all_run_in_order_and_never_replace_the_workflows_error():
+    ran = []
+
+    def failing(name):
+        return lambda: ran.append(name) or 1 / 0
+
+    steps = [Finalizer("tidy", failing("tidy"), False), Finalizer("save", failing("save"), True)]
+    problems = asyncio.run(finalize([*steps, Finalizer("last", lambda: ran.append("last"), True)]))
+    assert ran == ["tidy", "save", "last"] and problems == ["Could not save: division by zero"]
+    assert Ending("failed", failure=RunFailure("own")).beside(problems).failure.message == f"own\n{problems[0]}"
+    assert Ending("completed").beside(problems).state == "failed"
