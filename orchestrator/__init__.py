@@ -11,6 +11,7 @@ from orchestrator.core.errors import (
     OrchestratorError,
     ParallelFailed,
     RunUnfinished,
+    SetupFailed,
     UsageError,
 )
 
@@ -40,6 +41,7 @@ __all__ = [
     "Run",
     "RunUnfinished",
     "Settled",
+    "SetupFailed",
     "Typed",
     "Usage",
     "UsageError",

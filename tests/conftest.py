@@ -14,7 +14,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-PROGRAMS = "git sh bash env cat sleep seq head tr mkdir rm ls ln mv cp chmod touch grep true false mkfifo setsid yes"
+PROGRAMS = "git sh bash env cat sleep seq head tr mkdir rm ls ln mv cp chmod touch grep true false mkfifo setsid yes bwrap git-lfs"
 
 
 @pytest.fixture(scope="session")

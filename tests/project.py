@@ -64,6 +64,7 @@ class Project:
         self.model = model
         self.repo = folder / "repo"
         self.home = folder / "home"
+        self.tables = ""  # in every config that is written
         self.clock = SkippingClock()
         self.repo.mkdir()
         self.home.mkdir()
@@ -82,7 +83,7 @@ class Project:
     def configure(self, top="", tables="", *, api="openai-chat", name="claude-sonnet-5-6"):
         provider = f'[providers.scripted]\napi = "{api}"\nbase_url = "{self.model.base_url(api)}"\n'
         profile = f'[profiles.medium]\nmodel = "scripted/{name}"\n'
-        (self.home / "config.toml").write_text(f"{top}\n{provider}{profile}{textwrap.dedent(tables)}")
+        (self.home / "config.toml").write_text(f"{top}\n{provider}{profile}{textwrap.dedent(tables)}{self.tables}")
 
     def write(self, files):
         for name, text in files.items():
@@ -124,6 +125,11 @@ class Project:
 
     def claimed(self):
         return list(self.home.glob("worktrees/*/*/claim"))
+
+    def processes(self):
+        """Those at work in its worktrees. A sandbox numbers processes differently, so none can say its own pid."""
+        found = psutil.process_iter(["cwd"])
+        return [each.pid for each in found if (each.info["cwd"] or "").startswith(f"{self.home}/worktrees")]
 
     def spawn(self, *args, cwd=None, **popen):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **popen}

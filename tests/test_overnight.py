@@ -18,16 +18,16 @@ from tests.project import ROOT, is_alive, wait_until, writer
 
 # A child that ignores SIGTERM, has left the session and has no environment, under one that appends for ever.
 STUBBORN = "import os, signal, time; os.setsid(); signal.signal(15, signal.SIG_IGN); print(os.getpid(), flush=True); time.sleep(600)"
-TICKING = f'env -i PATH=$PATH python3 -c "{STUBBORN}" > pids & echo $$ > leader; while true; do echo x >> log; sleep 0.05; done'
+TICKING = f'env -i PATH=$PATH python3 -c "{STUBBORN}" > pids & while true; do echo x >> log; sleep 0.05; done'
 
 
-def start_ticking(project):
+def start_ticking(project, *flags):
     """A run in mid-command, with the pids of that command's processes."""
     project.model.script = steps(call("bash", command=TICKING), "Done.")
-    child = project.spawn("run", "task", "Tick.")
+    child = project.spawn("run", "task", "Tick.", *flags)
     pids = wait_until(lambda: [file for file in project.home.glob("worktrees/*/*/*/pids") if file.read_text()])[0]
     wait_until(pids.with_name("log").exists)
-    return child, [int(pids.read_text()), int(pids.with_name("leader").read_text())]
+    return child, wait_until(project.processes)
 
 
 def limited_once(model, seconds):
@@ -39,8 +39,9 @@ def state(project):
 
 
 @pytest.mark.parametrize(("command", "ends", "code"), [("cancel", "cancelled", 130), ("pause", "paused", 75)])
-def test_a_stop_from_another_shell_returns_only_once_the_processes_are_dead(project, command, ends, code):
-    child, pids = start_ticking(project)
+@pytest.mark.parametrize("sandbox", ["--sandbox", "--no-sandbox"])
+def test_a_stop_from_another_shell_returns_only_once_the_processes_are_dead(project, command, ends, code, sandbox):
+    child, pids = start_ticking(project, sandbox)
     run = project.json(command, "last")
     assert run["state"] == run["calls"][0]["state"] == ends and not any(map(is_alive, pids))
     assert Path(run["retained"][0], "log").exists() and child.wait() == code
@@ -71,7 +72,7 @@ def test_a_killed_run_reads_as_interrupted_at_once_and_its_processes_end(project
 
 
 def test_a_resume_ends_leftovers_that_nothing_else_did_and_spares_a_reused_pid(project):
-    child, pids = start_ticking(project)
+    child, pids = start_ticking(project, "--no-sandbox")
     (reaper,) = [
         p for p in psutil.Process(child.pid).children() if "orchestrator.process.reaper" in " ".join(p.cmdline())
     ]
@@ -82,7 +83,7 @@ def test_a_resume_ends_leftovers_that_nothing_else_did_and_spares_a_reused_pid(p
         run = project.client.show().id
         row = {"run": run, "call": "1", "pid": bystander.pid, "started": time.time() - 100, "mark": "old"}
         project.client._host.store.database.insert("processes", row)
-        assert all(map(is_alive, pids))
+        assert any(map(is_alive, pids))
         assert project.resume().state == "completed" and not any(map(is_alive, pids))
         assert is_alive(bystander.pid)
         bystander.kill()

@@ -110,7 +110,7 @@ def test_a_reused_worktree_is_like_a_fresh_one(project, model):
 
 def test_the_pool_is_bounded(project):
     meet = project.folder / "meet"
-    meet.mkdir()
+    project.configure(tables=f'[sandbox]\nwritable = ["{meet}"]')
     wait = f"touch {meet}/{{n}}; until [ $(ls {meet} | grep -c .) = 20 ]; do sleep 0.1; done"
     project.run(f'await ctx.parallel(ctx.sh(f{wait!r}, isolation="worktree") for n in range(20))', jobs=20).unwrap()
     assert len(os.listdir(next(project.home.glob("worktrees/*")))) == MAX_IDLE

@@ -175,7 +175,7 @@ def test_a_call_that_lost_a_race_is_not_bought_again(project, model):
         await ctx.agent("b")
     """
     model.script = refusing(writer, "b")
-    project.run(body, above=f"RAN = {str(project.folder / 'ran')!r}", jobs=2)
+    project.run(body, above=f"RAN = {str(project.folder / 'ran')!r}", jobs=2, sandbox=False)
     model.script = writer
     assert [call.state for call in project.resume().calls] == ["cancelled", "completed", "completed"]
     assert (project.folder / "ran").read_text() == "\n"

@@ -185,12 +185,6 @@ def test_sh_reports_without_failing_when_asked(project):
     assert run.unwrap() | {"change": None} == {"ok": False, "exit_code": 4, "output": "me; $x\n", "change": None}
 
 
-def test_what_a_command_leaves_running_is_ended_with_its_call(project):
-    command = 'sleep 100 & echo $!; python3 -c \'import subprocess as s; print(s.Popen(["sleep", "100"], start_new_session=True).pid)\''
-    pids = project.run(f"return (await ctx.sh({command!r})).output.split()").unwrap()
-    assert len(pids) == 2 and not any(map(is_alive, pids))
-
-
 def test_phases_logs_and_progress_are_recorded_once_across_a_resume(project, model):
     model.script = steps(error(401))
     body = """

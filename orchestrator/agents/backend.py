@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from orchestrator.agents.workspace import Workspace
 from orchestrator.core.conversation import Conversation, Message, ToolCall
-from orchestrator.core.specs import Command
-from orchestrator.git.worktree import Worktree
-from orchestrator.process.commands import Finished
 
 Effect = Literal["reads", "writes", "runs"]
 FINAL_ANSWER = "final_answer"
@@ -33,9 +31,7 @@ class Handle(Protocol):
     async def was_cut_off(self, effect: Effect) -> bool:
         """Whether the next tool call began in an earlier process and may have had an effect."""
 
-    async def begin_tool(self, name: str, subject: str, effect: Effect) -> Worktree: ...
-
-    async def run(self, command: Command, timeout: float) -> Finished: ...
+    async def begin_tool(self, name: str, subject: str, effect: Effect) -> Workspace: ...
 
     async def snapshot(self, paths: Sequence[str] | None) -> str:
         """Save the files, scanning for changes when `paths` is None, and return the id of their tree."""

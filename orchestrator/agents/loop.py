@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from orchestrator.agents.backend import FINAL_ANSWER, Answer, Handle
 from orchestrator.agents.tools import TOOLS
-from orchestrator.agents.tools.tool import Tool, ToolError, Workspace
+from orchestrator.agents.tools.tool import Tool
+from orchestrator.agents.workspace import ToolError
 from orchestrator.config.prompts import render
 from orchestrator.core.conversation import Message, ToolCall
-from orchestrator.core.errors import CallFailed
+from orchestrator.core.errors import CallFailed, TooLarge
 from orchestrator.core.tasks import uninterrupted
 from orchestrator.core.text import one_line
 
@@ -84,7 +85,7 @@ class _Loop:
 
     async def _run_tool(self, tool: Tool, call: ToolCall) -> Message:
         subject = one_line(str(next(iter((call.arguments or {}).values()), "")))
-        workspace = Workspace(await self._handle.begin_tool(tool.name, subject, tool.effect), self._handle.run)
+        workspace = await self._handle.begin_tool(tool.name, subject, tool.effect)
         result = Message("tool", call_id=call.id)
         try:
             result = replace(result, text=await tool.use(workspace, call.arguments))
@@ -94,8 +95,11 @@ class _Loop:
         return result
 
     async def _save(self, result: Message, paths: list[str] | None) -> None:
-        if paths is None or paths:
-            self._tree = await self._handle.snapshot(paths)
+        try:
+            if paths is None or paths:
+                self._tree = await self._handle.snapshot(paths)
+        except TooLarge as error:
+            result = replace(result, text=f"{result.text}\n{render('unsaved', reason=error.reason)}", is_error=True)
         self._handle.record(result)
 
     def _refuse(self, call: ToolCall, text: str) -> Message:

@@ -54,6 +54,9 @@ async def run_agent(call: Call, place: Placement, spec: AgentSpec, validate: Val
             if spec.protect and (paths := list(filter(matcher(spec.protect), change.files))):
                 failure = CheckFailed(f"protected files are changed{after}: {', '.join(paths[:20])}", paths=paths)
                 feedback = render("protected_changed", paths=paths[:50], start=call.record.start)
+            elif paths := await place.unsaveable():
+                failure = CheckFailed(f"it changed the submodule {paths[0]}, whose files cannot be saved", paths=paths)
+                feedback = render("submodule_changed", paths=paths)
             elif spec.check and not (result := await run_check(call, place, spec.check, None)).ok:
                 fails = f"still fails{after}" if after else "fails"
                 failure = CheckFailed(f"`{result.command}` {fails} ({result.verdict})", output=result.output)
@@ -76,6 +79,9 @@ async def _catch_up(call: Call, place: Placement, start: str) -> None:
     """Other writers went ahead while this one lay failed, so its files are put on top of theirs."""
     record = call.record
     assert record.start
+    if place.in_place:
+        call.update(start=start)
+        return
     try:
         commit = await off_loop(combine, call.runtime.mirror, start, record.start, place.commit, record.label)
     except MergeConflict as conflict:

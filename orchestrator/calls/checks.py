@@ -7,7 +7,7 @@ from orchestrator.calls.placement import Placement
 from orchestrator.core.events import Checked
 from orchestrator.core.specs import Command
 from orchestrator.core.tasks import uninterrupted
-from orchestrator.core.text import command_line, redact
+from orchestrator.core.text import command_line
 
 MAX_OUTPUT = 16_000
 
@@ -22,12 +22,12 @@ class CheckResult:
 
 async def run_check(call: Call, place: Placement, command: Command, timeout: float | None) -> CheckResult:
     await call.hold(call.runtime.job_slots)
-    await place.files(for_commands=True)
+    worktree = await place.files(for_commands=True)
+    await place.provide(worktree)
     call.update(doing="check", touched=True)
-    finished = await place.run(command, timeout)
+    finished = await place.run(command, timeout, MAX_OUTPUT)
     call.let_go(call.runtime.job_slots)
-    output = redact(finished.output(MAX_OUTPUT)[0], call.runtime.secrets)
-    result = CheckResult(command_line(command), finished.ok, finished.verdict, output)
+    result = CheckResult(command_line(command), finished.ok, finished.verdict, finished.explained)
     await uninterrupted(place.revert())
     with call.journal.writing():
         call.update(doing=None)

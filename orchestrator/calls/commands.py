@@ -9,7 +9,7 @@ from orchestrator.core.errors import CheckFailed, CommandFailed, MergeConflict
 from orchestrator.core.records import Outcome
 from orchestrator.core.specs import CommandSpec, MergeSpec
 from orchestrator.core.tasks import off_loop
-from orchestrator.core.text import command_line, one_line, redact
+from orchestrator.core.text import command_line, one_line
 from orchestrator.landing.combine import combine
 
 MAX_OUTPUT = 2**20
@@ -23,12 +23,15 @@ async def run_sh(call: Call, place: Placement, spec: CommandSpec) -> Outcome:
     await _start_over(call, place, start, start)
     await place.files(for_commands=True)
     call.update(doing="command", touched=True)
-    finished = await place.run(spec.command, spec.timeout, spec.env)
-    output = redact(finished.output(MAX_OUTPUT)[0], call.runtime.secrets)
+    finished = await place.run(spec.command, spec.timeout, MAX_OUTPUT)
     await place.settle()
     if finished.stopped or (spec.must_pass and not finished.ok):
-        raise CommandFailed(f"`{one_line(command_line(spec.command), 200)}` failed ({finished.verdict})", output=output)
-    return Outcome(await outcome_of(call), output, finished.exit_code)
+        raise CommandFailed(
+            f"`{one_line(command_line(spec.command), 200)}` failed ({finished.verdict})", output=finished.explained
+        )
+    if paths := await place.unsaveable():
+        raise CommandFailed(f"it changed the submodule {paths[0]}, whose files cannot be saved", paths=paths)
+    return Outcome(await outcome_of(call), finished.output, finished.exit_code)
 
 
 async def run_merge(call: Call, place: Placement, spec: MergeSpec) -> Outcome:
@@ -45,6 +48,7 @@ async def run_merge(call: Call, place: Placement, spec: MergeSpec) -> Outcome:
         result = await run_check(call, place, spec.check, spec.timeout)
         if not result.ok:
             raise CheckFailed(f"`{result.command}` fails after the merge ({result.verdict})", output=result.output)
+    await shared.write_to_checkout(place.commit)
     return Outcome(await outcome_of(call), checked=bool(spec.check))
 
 
@@ -53,6 +57,9 @@ async def _start_over(call: Call, place: Placement, start: str, files: str) -> N
     record = call.record
     left, crashed = place.commit, record.doing == "command"
     await place.resume()
+    if place.in_place:
+        call.update(start=start)
+        return
     edits = record.edits
     # After a crash, the command's own writes cannot be told from a person's.
     if place.commit != left and not crashed:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from orchestrator.agents import compaction
 from orchestrator.agents.backend import FINAL_ANSWER, Effect
 from orchestrator.agents.tools import TOOLS
+from orchestrator.agents.workspace import MAX_OUTPUT, Workspace
 from orchestrator.calls.call import Call
 from orchestrator.calls.placement import Placement
 from orchestrator.calls.requests import Overflow, Prompt, Requester
@@ -18,8 +19,7 @@ from orchestrator.core.specs import AgentSpec, Command
 from orchestrator.core.tasks import off_loop
 from orchestrator.core.text import command_line, redact, shorten
 from orchestrator.git.mirror import Mirror
-from orchestrator.git.worktree import Worktree
-from orchestrator.process.commands import Finished
+from orchestrator.process.shell import Finished
 from orchestrator.store.store import Store
 
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
@@ -63,10 +63,9 @@ class Dialogue:
             self.record(Message("user", self._task))
 
     def record(self, message: Message) -> None:
-        if message.role == "tool":
-            self._interrupted = False
-            text = redact(message.text, self._call.runtime.secrets)
-            message = replace(message, text=text.encode(errors="replace").decode())
+        self._interrupted = False
+        text = redact(message.text, self._call.runtime.secrets)
+        message = replace(message, text=text.encode(errors="replace").decode())
         with self._journal.writing():
             self._add(message)
             if self._call.record.doing == "tool":
@@ -114,17 +113,17 @@ class Dialogue:
         # A file is replaced in one step: if none differs from what the conversation knows, the call had not begun.
         return self._journal.store.last_snapshot(self._journal.run.id, self._call.id) != self._place.commit
 
-    async def begin_tool(self, name: str, subject: str, effect: Effect) -> Worktree:
+    async def begin_tool(self, name: str, subject: str, effect: Effect) -> Workspace:
         worktree = await self._place.files(for_commands=effect == "runs")
         with self._journal.writing():
             self._call.update(touched=True, doing="tool" if effect == "writes" else None)
-            self._journal.emit(ToolBegan(self._call.id, name, redact(subject, self._call.runtime.secrets)))
-        return worktree
+            self._journal.emit(ToolBegan(self._call.id, name, subject))
+        return Workspace(worktree, self._place.temp, self._run)
 
-    async def run(self, command: Command, timeout: float) -> Finished:
+    async def _run(self, command: Command, timeout: float) -> Finished:
         self._call.heed_stop()
         self._call.update(doing="tool")
-        return await self._place.run(command, timeout)
+        return await self._place.run(command, timeout, MAX_OUTPUT)
 
     async def snapshot(self, paths: Sequence[str] | None) -> str:
         commit = await self._place.snapshot(paths)
@@ -155,7 +154,9 @@ class Dialogue:
                 runtime.instructions = await off_loop(_instructions, runtime.mirror, self._journal.run.base)
         file, instructions = runtime.instructions
         values = {"read_only": spec.read_only, "schema": spec.schema is not None, "extra": spec.system}
-        system = render("system.md", instructions_file=file, instructions=instructions, **values)
+        system = render(
+            "system.md", instructions_file=file, instructions=redact(instructions, runtime.secrets), **values
+        )
         tools = [TOOLS[name].spec for name in spec.tools]
         if spec.schema is not None:
             tools.append(ToolSpec(FINAL_ANSWER, table("tools")[FINAL_ANSWER]["about"], spec.schema))

@@ -9,7 +9,7 @@ from orchestrator.calls.commands import run_merge, run_sh
 from orchestrator.calls.placement import Placement
 from orchestrator.calls.runtime import Runtime
 from orchestrator.calls.waits import Rank
-from orchestrator.core.errors import BadCall, CallFailed, GitError, StoreError, UsageError
+from orchestrator.core.errors import BadCall, CallFailed, GitError, StoreError, TooLarge, UsageError
 from orchestrator.core.events import Logged
 from orchestrator.core.records import CallFailure, CallState, Outcome, Pause
 from orchestrator.core.specs import AgentSpec, CommandSpec, MergeSpec
@@ -88,12 +88,14 @@ async def _stop(call: Call, place: Placement, state: CallState, fields: dict[str
     saved = True
     try:
         await place.come_to_rest()
-    except (GitError, OSError) as error:
+    except (GitError, OSError, TooLarge) as error:
         saved = False
-        call.journal.emit(Logged(f"its latest files are only in its worktree, since saving failed: {error}", call.id))
+        call.journal.emit(
+            Logged(f"its latest files are only in its worktree, since saving failed: {error.args[-1]}", call.id)
+        )
     record = call.record
     fields["tally"] = call.tally
-    if saved and record.doing == "command":
+    if saved and place.is_open and record.doing == "command":
         fields["doing"] = None
     with call.journal.writing():
         released = place.hand_over(retain=record.touched or not saved)

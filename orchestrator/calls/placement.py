@@ -1,24 +1,27 @@
 """Where a call's files are: getting its worktree, saving it, and then releasing or retaining it."""
 
 import asyncio
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from orchestrator.calls.call import Call
-from orchestrator.core.errors import GitError
+from orchestrator.calls.terminal import Terminal
+from orchestrator.core.errors import GitError, UsageError
 from orchestrator.core.events import Logged
-from orchestrator.core.specs import Command, MergeSpec
+from orchestrator.core.specs import Command, CommandSpec, MergeSpec
 from orchestrator.core.tasks import off_loop, uninterrupted
 from orchestrator.git.worktree import Worktree
-from orchestrator.process.commands import Finished, run_command
-from orchestrator.process.trees import Tree, end_trees
+from orchestrator.process.shell import Finished
+
+SETUP_OUTPUT = 16_000
 
 
 class Placement:
     """A worktree is taken only when it is needed, so a call that waits at a gate or on a budget has none.
 
-    Read-only calls on one commit share a checkout. One that runs a command moves to its own, which is thrown away.
+    Read-only calls on one commit share a checkout. With no sandbox to keep it so, one that runs a command moves to a
+    worktree of its own, which is thrown away.
     """
 
     def __init__(self, call: Call) -> None:
@@ -26,11 +29,13 @@ class Placement:
         self._runtime = call.runtime
         self._spec = call.record.spec
         self._uses_shared = self._spec.writes_shared and not isinstance(self._spec, MergeSpec)
+        self.in_place = self._uses_shared and call.journal.run.options.in_place
         self._ref = f"{call.journal.run.id}/{call.id}"
         self._opening: asyncio.Future[None] | None = None
         self._own: Worktree | None = None
         self._borrowed: Worktree | None = None
-        self._trees: list[Tree] = []
+        self._provided: Worktree | None = None
+        self._terminal: Terminal | None = None
         self._unsaved = False
 
     @property
@@ -39,50 +44,94 @@ class Placement:
         assert commit
         return commit
 
+    @property
+    def temp(self) -> Path:
+        worktree = self._own or self._borrowed
+        assert worktree
+        return worktree.temp if self._own else worktree.temp / self._call.id
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._own or self._borrowed)
+
+    @property
+    def could_still_fail(self) -> bool:
+        """A setup must have succeeded before any token is spent."""
+        return self._runtime.provisioner.has_setup and not self._provided
+
     def prepare(self) -> asyncio.Future[None]:
         """Begin the checkout, which then overlaps the model's first reply."""
         self._opening = self._opening or asyncio.ensure_future(self._open())
         return self._opening
 
     async def files(self, *, for_commands: bool = False) -> Worktree:
-        if not (for_commands and self._spec.read_only):
+        if not (for_commands and self._spec.read_only and not self._runtime.confinement.sandbox.confines):
             await uninterrupted(self.prepare())
-        if for_commands and not self._own:
+        elif not self._own:
             await uninterrupted(self._acquire())
         worktree = self._own or self._borrowed
         assert worktree
+        if worktree is not self._provided:
+            await self.provide(worktree)
         return worktree
+
+    async def provide(self, worktree: Worktree) -> None:
+        """Once before the call's work, and again before a check, since the work may have changed what setup reads."""
+        call, doing = self._call, self._call.record.doing
+
+        async def set_up(command: str, timeout: float) -> Finished:
+            with call.untimed():
+                held = call.holds(self._runtime.job_slots)
+                await call.hold(self._runtime.job_slots)
+                call.update(doing="setup")
+                self._terminal = Terminal(call, worktree, worktree.temp, writes=True, network=True, installing=True)
+                finished = await self._terminal.run(command, timeout, SETUP_OUTPUT, {})
+                await self.end_processes()
+                if not held:
+                    call.let_go(self._runtime.job_slots)
+                return finished
+
+        await self._runtime.provisioner.provide(worktree, set_up, lambda text: call.journal.emit(Logged(text, call.id)))
+        if call.record.doing != doing:
+            call.update(doing=doing)
+        self._provided, self._unsaved = worktree, False
 
     async def resume(self) -> None:
         """Take up the worktree that an earlier attempt left, and save whatever has changed in it since."""
-        if self._call.record.worktree:
-            await self.files()
+        if self._call.record.worktree or (self.in_place and self._call.record.touched):
+            await uninterrupted(self.prepare())
 
-    async def snapshot(self, paths: Sequence[str] | None = None, *, new_files: bool = True) -> str:
+    async def snapshot(self, paths: Sequence[str] | None = None) -> str:
         if self._own and not self._spec.read_only:
-            await uninterrupted(self._snapshot(self._own, paths, new_files))
+            await uninterrupted(self._snapshot(self._own, paths, True))
         return self.commit
+
+    async def unsaveable(self) -> list[str]:
+        """The submodules that commands have changed."""
+        return await off_loop(self._own.changed_submodules) if self._own and self._own.submodules else []
 
     async def put(self, commit: str, **fields: object) -> None:
         """Make `commit` the call's files. What they were stays reachable."""
         await uninterrupted(self._put(commit, fields))
 
-    async def run(self, command: Command, timeout: float | None, env: Mapping[str, str] | None = None) -> Finished:
+    async def run(self, command: Command, timeout: float | None, limit: int) -> Finished:
         worktree = await self.files(for_commands=True)
-        self._call.heed_stop()
-        worktree.accounted, self._unsaved = False, True
-        environment = {**self._runtime.environment, "TMPDIR": str(worktree.temp), **(env or {})}
-        log = worktree.temp / f"output-{os.urandom(3).hex()}.txt"
-        return await run_command(
-            command, cwd=worktree.path, env=environment, log=log, timeout=timeout, on_start=self._started
+        spec = self._spec if isinstance(self._spec, CommandSpec) else None
+        self._unsaved = True
+        self._terminal = self._terminal or Terminal(
+            self._call,
+            worktree,
+            self.temp,
+            writes=bool(self._own),
+            network=bool(spec and spec.network),
+            installing=False,
         )
+        return await self._terminal.run(command, timeout, limit, spec.env if spec else {})
 
     async def end_processes(self) -> None:
-        if self._trees:
-            await off_loop(end_trees, self._trees, watched=True)
-            self._trees = []
-            self._call.journal.forget_trees(self._call.id)
-            self._unsaved = True
+        if self._terminal:
+            await self._terminal.close()
+            self._terminal, self._unsaved = None, True
 
     async def settle(self) -> None:
         """End what commands left running, and save what they wrote."""
@@ -91,7 +140,7 @@ class Placement:
             await self.snapshot()
 
     async def revert(self) -> None:
-        """Undo a check's side effects, so that they never become part of the change."""
+        """Undo the side effects of a check or a setup, so that they never become part of the change."""
         await self.end_processes()
         if self._own:
             await off_loop(self._own.revert)
@@ -100,9 +149,9 @@ class Placement:
     async def come_to_rest(self) -> None:
         """Before the call's record says that it has stopped, however it did."""
         if self._opening:
-            with suppress(GitError, OSError):  # whoever needed the worktree has met this error already
+            with suppress(GitError, OSError, UsageError):  # whoever needed the worktree has met this error already
                 await self._opening
-        if self._call.record.doing == "check" and self._own:
+        if self._call.record.doing in ("check", "setup") and self.is_open:
             await self.revert()
             self._call.update(doing=None)
         await self.settle()
@@ -110,7 +159,7 @@ class Placement:
     def hand_over(self, *, retain: bool) -> list[Worktree]:
         """In the transaction that ends the call. Returns the worktrees to release once that has been stored."""
         own = self._own
-        if retain and not self._spec.read_only:
+        if self.in_place or (retain and not self._spec.read_only):
             return []
         self._own = None
         if self._call.record.worktree:
@@ -124,6 +173,8 @@ class Placement:
             self._runtime.readers.leave(self._borrowed.commit)
             self._borrowed = None
         for worktree in worktrees:
+            if self._runtime.provisioner.has_setup:
+                await off_loop(self._runtime.provisioner.forget_if_stale, worktree)
             await off_loop(self._runtime.pool.release, worktree)
 
     async def vacate(self) -> None:
@@ -131,18 +182,17 @@ class Placement:
         await uninterrupted(self.come_to_rest())
         with self._call.journal.writing():
             released = self.hand_over(retain=False)
-        self._opening = None
+        self._opening = self._provided = self._own = None
         await self.release(released)
-
-    def _started(self, tree: Tree) -> None:
-        self._trees.append(tree)
-        self._runtime.reaper.watch(tree)
-        self._call.journal.add_tree(self._call.id, tree)
 
     async def _open(self) -> None:
         record, runtime = self._call.record, self._runtime
         if self._spec.read_only:
             self._borrowed = await runtime.readers.enter(self.commit)
+            return
+        if self.in_place:
+            self._own = await runtime.shared.checkout(self.commit)
+            await self._snapshot(self._own, None, True)
             return
         if record.worktree:
             self._own = await off_loop(runtime.pool.reopen, record.worktree, self.commit)
@@ -155,11 +205,12 @@ class Placement:
     async def _acquire(self) -> None:
         record, runtime = self._call.record, self._runtime
         assert record.start
-        from_shared = self._uses_shared and record.start == runtime.shared.commit
-        worktree = await (runtime.shared.take() if from_shared else off_loop(runtime.pool.acquire, record.start))
-        if from_shared:
+        if self._uses_shared and record.start == runtime.shared.commit:
+            worktree = await runtime.shared.take()
             runtime.journal.update_run(worktree=None, worktree_commit=None)
             await off_loop(worktree.give_git)
+        else:
+            worktree = await off_loop(runtime.pool.acquire, record.start, for_landing=isinstance(self._spec, MergeSpec))
         if self.commit != record.start:
             await off_loop(worktree.move, self.commit)
         self._own = worktree
@@ -167,14 +218,15 @@ class Placement:
             self._call.update(worktree=str(worktree.path))
 
     async def _adopt(self, worktree: Worktree) -> None:
-        if self._call.record.doing != "check":
+        if self._call.record.doing not in ("check", "setup"):
             await self._snapshot(worktree, None, True)
             return
-        # A crash cut a check short. New files are taken for its litter, and changes to known ones for hand edits.
+        # A crash cut it short. New files are taken for its litter, and changes to known ones for hand edits.
         await self._snapshot(worktree, None, False)
-        edited = self.commit
-        await self._snapshot(worktree, None, True)
-        await self._put(edited, {"doing": None})
+        aside = f"{self._ref}-litter-{self._call.journal.run.epoch}"
+        await off_loop(worktree.snapshot, aside, "Found after a crash")
+        await off_loop(worktree.move, self.commit)
+        self._call.update(doing=None)
 
     async def _snapshot(self, worktree: Worktree, paths: Sequence[str] | None, new_files: bool) -> None:
         commit = await off_loop(worktree.snapshot, self._ref, self._call.record.label, paths, new_files=new_files)
@@ -184,6 +236,7 @@ class Placement:
             self._call.update(commit=commit)
 
     async def _put(self, commit: str, fields: Mapping[str, object]) -> None:
+        assert not self.in_place
         record, mirror = self._call.record, self._runtime.mirror
         if commit != record.commit:
             if record.commit and record.commit != record.start:

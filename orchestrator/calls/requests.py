@@ -211,7 +211,9 @@ class Requester:
             call.heed_stop()
             if runtime.gates.closed(model.provider) or call.past_until():
                 raise _Blocked
-            if until := pacer.held_until(runtime.clock.now(), size.guess - size.known):
+            if self._place.could_still_fail and not isinstance(ceiling or runtime.ledger.lowered(claim), Pause):
+                await self._place.files()
+            elif until := pacer.held_until(runtime.clock.now(), size.guess - size.known):
                 await runtime.clock.nap(until)
             elif pacer.full:
                 await asyncio.sleep(_GLANCE_SECONDS)

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.calls.budget import Ledger
+from orchestrator.calls.confinement import Confinement
 from orchestrator.calls.gates import Gates
 from orchestrator.calls.pacing import Pacer
+from orchestrator.calls.provisioning import Provisioner
 from orchestrator.calls.readers import Readers
 from orchestrator.calls.shared import Shared
 from orchestrator.calls.waits import Slots, Waits
@@ -19,7 +21,6 @@ from orchestrator.core.clock import Clock
 from orchestrator.core.records import PauseReason
 from orchestrator.git.mirror import Mirror
 from orchestrator.git.pool import Pool
-from orchestrator.process.environment import allowed_environment
 from orchestrator.process.reaper import Reaper
 from orchestrator.providers.connections import Connections
 from orchestrator.store.journal import Journal
@@ -43,13 +44,13 @@ class Runtime:
         self.connections = connections
         self.profiles = Profiles(settings, run.options)
         self.secrets = self.profiles.secrets
-        self.environment = allowed_environment(
-            settings.environ, settings.config.sandbox.env, self.profiles.key_variables
-        )
+        journal.store.database.secrets.update(self.secrets)
+        self.confinement = Confinement(run, settings, folders, self.secrets)
+        self.provisioner = Provisioner(settings.config.worktree, Path(run.repo), self.secrets)
 
         self.mirror = Mirror(Path(run.git_dir))
-        self.pool = Pool(self.mirror, folders.worktrees, run.id)
-        self.shared = Shared(journal, self.mirror, self.pool)
+        self.pool = Pool(self.mirror, folders.worktrees, run.id, settings.config.worktree.keep)
+        self.shared = Shared(journal, self.mirror, self.pool, folders)
         self.readers = Readers(self.pool)
         self.instructions: tuple[str, str] | None = None
         self.reading_instructions = asyncio.Lock()

@@ -1,12 +1,16 @@
 """The run's shared commit, and its worktree while no call has it."""
 
 import asyncio
+from pathlib import Path
 
 from orchestrator.calls.waits import Slots
+from orchestrator.config import trust
+from orchestrator.config.folders import Folders
 from orchestrator.core.errors import MergeConflict, OrchestratorError
 from orchestrator.core.records import CallRecord, Outcome
 from orchestrator.core.specs import EditsSpec, MergeSpec, Span
 from orchestrator.core.tasks import off_loop, uninterrupted
+from orchestrator.git.checkout import Checkout
 from orchestrator.git.mirror import Mirror
 from orchestrator.git.pool import Pool
 from orchestrator.git.worktree import Worktree
@@ -21,7 +25,9 @@ def measure(mirror: Mirror, lineage: tuple[str, ...], commit: str) -> Span:
 class Shared:
     """The worktree may lag behind the commit: it is brought up to date for a writer, or for a person to look at."""
 
-    def __init__(self, journal: Journal, mirror: Mirror, pool: Pool) -> None:
+    def __init__(self, journal: Journal, mirror: Mirror, pool: Pool, folders: Folders) -> None:
+        self._folders = folders
+        self._checkout: Checkout | None = None
         self.turn = Slots(1)
         self.history = [journal.run.commit]
         self._journal = journal
@@ -73,6 +79,35 @@ class Shared:
         finally:
             self.turn.release()
 
+    async def checkout(self, commit: str) -> Checkout:
+        """The user's checkout, for the writer whose turn it is in a run with --in-place."""
+        self._checkout = self._checkout or Checkout(self._mirror, Path(self._journal.run.repo), self._folders.worktrees)
+        await off_loop(self._checkout.reopen, commit)
+        return self._checkout
+
+    async def look_at_checkout(self) -> None:
+        """In place, the files as they are come first: whatever the user or a failed writer left is taken in."""
+        if self._journal.run.options.in_place:
+            start = self.commit
+            found = await off_loop((await self.checkout(start)).snapshot, f"{self._journal.run.id}/found", "Found")
+            if found != start:
+                await self._apply_edits(None, start, found)
+
+    async def write_to_checkout(self, commit: str) -> None:
+        if self._checkout:
+            await off_loop(self._checkout.move, commit)
+
+    def let_go_of_checkout(self) -> None:
+        if self._checkout:
+            self._checkout.close()
+            # Named workflows run outside the sandbox, so those that the run wrote need the user's trust anew.
+            run = self._journal.run
+            commits = {run.commit, self._checkout.commit} - {""}
+            if any(
+                name.startswith(".orchestrator") for commit in commits for name in self._mirror.files(run.base, commit)
+            ):
+                trust.revoke(self._folders, self._checkout.path)
+
     async def take(self) -> Worktree:
         """For the writer whose turn it is, who must record that it has the worktree."""
         await self._bring_up_to_date()
@@ -119,6 +154,7 @@ class Shared:
 
     async def _apply_edits(self, call: str | None, base: str, edited: str, worktree: Worktree | None = None) -> None:
         journal, start = self._journal, self.commit
+        label = "found in the checkout" if journal.run.options.in_place else "edits by hand"
         try:
             commit = await off_loop(combine, self._mirror, start, base, edited, "Edits by hand")
         except MergeConflict as conflict:
@@ -132,7 +168,7 @@ class Shared:
         await off_loop(self._mirror.keep, f"{journal.run.id}/adopted-{commit}", commit)
         outcome = Outcome(await off_loop(measure, self._mirror, (start,), commit))
         with journal.writing():
-            call = call or journal.add_call(EditsSpec(), ask="", position="", label="edits by hand", phase="")
+            call = call or journal.add_call(EditsSpec(), ask="", position="", label=label, phase="")
             journal.update_call(call, start=start, commit=commit, revision=journal.run.revision)
             journal.end_call(call, "completed", outcome=outcome, seq=None)
             self.advance(journal.calls[call])

@@ -36,6 +36,7 @@ _FLAGS = (
         metavar="DURATION",
         help="Exit 75 rather than wait longer; 0 never waits.",
     ),
+    click.option("--sandbox/--no-sandbox", default=None, help="Confine commands.  [default: --sandbox]"),
     click.option("--detach", is_flag=True, help="Go on in the background."),
     json_flag,
 )
@@ -56,6 +57,7 @@ def _run_flags(command: F) -> F:
 )
 @click.option("--check", metavar="COMMAND", help="In place of the configured check.")
 @click.option("--base", metavar="REF", help="Start from exactly this commit, not from your files as they are.")
+@click.option("--in-place", is_flag=True, help="Use your checkout as the shared worktree. It is never reset.")
 @_run_flags
 def run(workflow: str, text: str | None, inputs: tuple[str, ...], as_json: bool, **flags: Any) -> int:
     """Run a workflow, by name or by path.

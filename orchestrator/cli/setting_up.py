@@ -35,8 +35,11 @@ def doctor(as_json: bool) -> int:
         "config": found.config if os.path.exists(found.config) else f"{found.config} (not there)",
         "state": found.state,
         "check": found.check or "none: work is reported as unchecked",
+        "setup": found.setup or "none: worktrees have no installed dependencies",
+        "sandbox": found.sandbox or "none",
     }
-    answer(*table(list(facts.items())), "")
+    limits = [("  enforced", line) for line in found.enforced] + [("  but", line) for line in found.not_enforced]
+    answer(*table([*facts.items(), *limits]), "")
     for name, profile in found.profiles.items():
         answer(f"{name}: {profile.model or profile.error}" + (f", effort {profile.effort}" if profile.effort else ""))
         details = {

@@ -36,7 +36,8 @@ def summary(client: Client, run: Run, *, with_changes: bool = True) -> list[str]
         lines += [indented("\n".join(line[:200] for line in output.splitlines()[-_OUTPUT_LINES:]), 4)]
     if run.record.commit != run.record.base:
         stat = f": {client.changes(run.id)}" if with_changes else ""
-        lines.append(f"The run's change{stat}, {_proof(run)}. Your repository is untouched.")
+        where = "It is in your checkout." if run.record.options.in_place else "Your repository is untouched."
+        lines.append(f"The run's change{stat}, {_proof(run)}. {where}")
     if apart := [call for call in _unmerged(run) if call.outcome]:
         labels = ", ".join(call.label for call in apart[:5]) + ", …" * (len(apart) > 5)
         lines.append(f"{plural(len(apart), 'change')} not merged into the run: {labels}")
@@ -95,7 +96,7 @@ def _next_commands(run: Run, failed: list[CallRecord], apart: list[CallRecord]) 
     commands = []
     if run.record.commit != run.record.base:
         commands.append(("Review:", f"orchestrator diff {run.id}"))
-        if run.state == "completed":
+        if run.state == "completed" and not run.record.options.in_place:
             commands.append(("Apply:", f"orchestrator diff {run.id} | git -C {shlex.quote(run.record.repo)} apply"))
     kept = [call for call in (*failed, *run.calls) if call.worktree in run.retained]
     for call in [*kept, *apart][:1]:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from typing import TypeVar
 
 from orchestrator.cli.narration import Narrator
-from orchestrator.cli.output import moment, tell
+from orchestrator.cli.output import moment, table, tell
 from orchestrator.client import Client
 from orchestrator.client.running import Observer
 from orchestrator.core.events import Event, Logged, RunChanged
@@ -48,10 +48,10 @@ class _View:
         self._narrator = Narrator({}, verbose=False)
         self._draw: Callable[[Event], None] | None = None
 
-    def start(self, run: Run, payers: Sequence[str]) -> None:
+    def start(self, run: Run, facts: Sequence[tuple[str, str]]) -> None:
         self.run = run.id
         self._narrator = Narrator({call.id: call.label for call in run.calls}, verbose=False)
-        tell(*_heading(run, payers))
+        tell(*_heading(run, facts))
         if self._live:
             self._start_tree(run)
 
@@ -98,15 +98,12 @@ class _View:
         self._stack.callback(stop)
 
 
-def _heading(run: Run, payers: Sequence[str]) -> list[str]:
+def _heading(run: Run, facts: Sequence[tuple[str, str]]) -> list[str]:
     options = run.record.options
     caps = [f"{options.concurrency} agents at once", f"{options.max_agents} in all"]
     caps.append(f"${options.budget.usd:g}" + " on priced models" * (options.budget_usd is None))
     caps += [f"{options.budget_tokens:,} tokens"] if options.budget_tokens else []
     caps += [f"until {moment(options.until)}"] if options.until else []
-    return [
-        f"Run {run.id}: {run.record.workflow}",
-        f"  base   {run.record.base_note}",
-        *(f"  model  {payer}" for payer in payers),
-        f"  caps   {', '.join(caps)}",
-    ]
+    base = run.record.base_note + ", in place" * options.in_place
+    rows = [("base", base), *facts, ("caps", ", ".join(caps))]
+    return [f"Run {run.id}: {run.record.workflow}", *table([(f"  {name}", text) for name, text in rows])]

@@ -6,11 +6,13 @@ from typing import Any
 
 from orchestrator.config import trust
 from orchestrator.config.profiles import Profiles
+from orchestrator.config.schema import SandboxTable
 from orchestrator.config.settings import load_settings
 from orchestrator.core.clock import rfc3339
 from orchestrator.core.errors import OrchestratorError, Untrusted, UsageError
 from orchestrator.dispatch.host import Host
 from orchestrator.git.gateway import version
+from orchestrator.process.sandbox.choice import choose_sandbox
 from orchestrator.providers.prices import Terms
 
 
@@ -34,6 +36,10 @@ class Diagnosis:
     trusted: bool = False
     git: str | None = None
     check: str | None = None
+    setup: str | None = None
+    sandbox: str | None = None
+    enforced: list[str] = field(default_factory=list)
+    not_enforced: list[str] = field(default_factory=list)
     profiles: dict[str, ProfileReport] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
@@ -61,7 +67,8 @@ def diagnose(host: Host, repo: Path | None) -> Diagnosis:
     except OrchestratorError as error:
         found.note(error)
         return found
-    found.check = options.check
+    found.check, found.setup = options.check, settings.config.worktree.setup
+    _examine_sandbox(found, settings.config.sandbox)
     for name in profiles.names:
         try:
             resolved = profiles.resolve(name)
@@ -83,3 +90,18 @@ def diagnose(host: Host, repo: Path | None) -> Diagnosis:
             closed,
         )
     return found
+
+
+def _examine_sandbox(found: Diagnosis, table: SandboxTable) -> None:
+    try:
+        sandbox = choose_sandbox(table.mechanism)
+    except UsageError as error:
+        found.note(error)
+        return
+    found.sandbox, found.not_enforced = sandbox.name, sandbox.gaps
+    ports = f", except this machine's {', '.join(map(str, table.connect))}" if table.connect else ""
+    found.enforced = [
+        f"Writes go only to {', '.join(['the worktree', '$TMPDIR', *table.writable])}.",
+        "Credentials, your checkout and the orchestrator's state cannot be read.",
+        *([] if table.network else [f"There is no network{ports}."]),
+    ]

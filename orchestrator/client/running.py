@@ -35,14 +35,15 @@ class Options(TypedDict, total=False):
     budget_usd: float | None
     budget_tokens: int | None
     until: float | None  # seconds since the epoch
+    sandbox: bool | None
 
 
 @dataclass(frozen=True)
 class Observer:
     """Callbacks for whoever watches a run that they start or resume."""
 
-    # Before anything is spent, with a line for each model that is expected to answer and the account that pays.
-    started: Callable[[Run, Sequence[str]], None] = lambda run, payers: None
+    # Before anything is spent, with pairs such as ("model", which one and who pays) and ("sandbox", its name).
+    started: Callable[[Run, Sequence[tuple[str, str]]], None] = lambda run, facts: None
     event: Callable[[Event], None] | None = None
 
 
@@ -55,6 +56,7 @@ class Running(Looking):
         text: Typed | None = None,
         base: str | None = None,
         check: str | None = None,
+        in_place: bool = False,
         detach: bool = False,
         max_wait: float | None = None,
         observer: Observer | None = None,
@@ -70,7 +72,9 @@ class Running(Looking):
         if options.get("until") and (options["until"] or 0) <= self._host.clock.now():
             raise UsageError("The time given by --until has already passed.")
         wanted = fspath(workflow) if isinstance(workflow, PathLike) else workflow
-        plan = plans.plan_new(self._host, repository, self.path, wanted, {**options, "check": check})
+        plan = plans.plan_new(
+            self._host, repository, self.path, wanted, {**options, "check": check, "in_place": in_place}
+        )
         async with plan.checked(connect=not detach):
             with Presence(self._host.store.presences) as me:
                 run = await plans.create_run(
@@ -198,6 +202,9 @@ class Running(Looking):
     def _plan(self, record: RunRecord, revision: Revision, options: Mapping[str, Any]) -> Plan:
         from orchestrator.dispatch.plans import plan_stored
 
+        if record.options.in_place and (revision.edited or revision.retry):
+            hint = f"Go on with `orchestrator resume {record.id}`, or start a new run."
+            raise UsageError("Revising a run would rewind its files, and your checkout is never reset.", hint)
         plan = plan_stored(self._host, record, options, edited=revision.edited)
         plan.given = None if revision.edited else self._functions.get(record.id)
         return plan
@@ -239,7 +246,9 @@ class Running(Looking):
         from orchestrator.dispatch import background, local
 
         observer = observer or Observer()
-        observer.started(self.show(run), [f"{model} at {model.provider.payer}" for model in plan.models])
+        facts = [("model", f"{model} at {model.provider.payer}") for model in plan.models]
+        gaps = [gap for gap in plan.sandbox.gaps if plan.options.in_place and "--in-place" in gap]
+        observer.started(self.show(run), [*facts, ("sandbox", ". ".join([plan.sandbox.name, *gaps]))])
         if detach:
             background.spawn(self._host, self._host.store.run(run), me, insist, max_wait)
         else:

@@ -3,33 +3,36 @@
 import json
 from pathlib import Path
 
+from orchestrator.client.stacks import find_stacks, mentions_database
 from orchestrator.config import trust
 from orchestrator.config.folders import Folders
 from orchestrator.config.settings import REPO_FILE, read_layer
 from orchestrator.engine.discovery import REPO_FOLDER
 
-# The first file that is there decides.
-_CHECKS = {
-    "uv.lock": "uv run pytest -q",
-    "poetry.lock": "poetry run pytest -q",
-    "pyproject.toml": "python3 -m pytest -q",
-    "setup.py": "python3 -m pytest -q",
-    "pnpm-lock.yaml": "pnpm test",
-    "yarn.lock": "yarn test",
-    "package.json": "npm test",
-    "Cargo.toml": "cargo test",
-    "go.mod": "go test ./...",
-}
-
 _CONFIG = """\
 # The command that proves a change. `run task` uses it, and workflows have it as ctx.check.
 {check}
+
+[worktree]
+# Runs, with the network, before an agent works in a worktree, and again when setup_inputs change.
+{setup}
+{setup_inputs}
+# Ignored paths that survive when a worktree is reused.
+{keep}
+
+[sandbox]
+# Commands write only to their worktree and $TMPDIR, and to these.
+{writable}
+# Ports of services on this machine that stay reachable, and variables that are passed on.
+# connect = [5432]
+{env}
 
 # With ANTHROPIC_API_KEY or OPENAI_API_KEY set, the profiles small, medium and big need no entry.
 # [profiles.medium]
 # model = "anthropic/claude-sonnet-5-6"
 # effort = "medium"
 """
+_DATABASE_VARIABLES = ["DATABASE_URL", "PGHOST", "PGPORT", "PGUSER", "PGPASSWORD", "PGDATABASE"]
 
 _WORKFLOW = '''\
 from orchestrator import Context, workflow
@@ -51,13 +54,12 @@ async def each(ctx: Context, instruction: str, files: list[str]) -> list[str]:
 
 def scaffold(folders: Folders, root: Path) -> list[Path]:
     """The repository is trusted only if all that needs trust is what was just written."""
-    check = next((command for name, command in _CHECKS.items() if (root / name).exists()), None)
     config, workflows = root / REPO_FILE, root / REPO_FOLDER
     has_workflows = any(workflows.glob("*.py"))
     foreign = trust.guarded(read_layer(config).data) or (has_workflows and not trust.is_trusted(folders, root))
     files = {} if has_workflows else {workflows / "each.py": _WORKFLOW}
     if not config.exists():
-        files[config] = _CONFIG.format(check=f"check = {json.dumps(check)}" if check else '# check = "make test"')
+        files[config] = _proposal(root)
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
@@ -65,3 +67,13 @@ def scaffold(folders: Folders, root: Path) -> list[Path]:
     if not foreign:
         trust.grant(folders, root, read_layer(config).data)
     return sorted(files)
+
+
+def _proposal(root: Path) -> str:
+    stacks = find_stacks(root)
+    values: dict[str, str | list[str]] = {"env": _DATABASE_VARIABLES if mentions_database(root) else []}
+    for key in ("check", "setup"):
+        values[key] = " && ".join(getattr(stack, key) for stack in stacks)
+    for key in ("setup_inputs", "keep", "writable"):
+        values[key] = list(dict.fromkeys(each for stack in stacks for each in getattr(stack, key)))
+    return _CONFIG.format(**{key: "# " * (not value) + f"{key} = {json.dumps(value)}" for key, value in values.items()})

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 Api = Literal["anthropic", "openai-responses", "openai-chat"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1)]
+Word = Annotated[str, Field(pattern=r"^[^\x00\n]+$")]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -42,7 +43,20 @@ class ModelTable(Table):
 
 
 class SandboxTable(Table):
+    mechanism: Literal["bubblewrap", "landlock", "sandbox-exec"] | None = None
+    network: bool = False
+    connect: list[Annotated[int, Field(ge=1024, le=65535)]] = []
+    writable: list[Word] = []
+    readable: list[Word] = []
+    hidden: list[Word] = []
     env: list[str] = []
+
+
+class WorktreeTable(Table):
+    setup: str | None = None
+    setup_inputs: list[Word] = []
+    setup_timeout: Count = 1800
+    keep: list[Word] = []
 
 
 class Config(Table):
@@ -59,7 +73,8 @@ class Config(Table):
     providers: dict[str, ProviderTable] = {}
     profiles: dict[str, ProfileTable] = {}
     models: dict[str, ModelTable] = {}
+    worktree: WorktreeTable = Field(default_factory=WorktreeTable)
     sandbox: SandboxTable = Field(default_factory=SandboxTable)
 
 
-TABLES = (Config, ProviderTable, ProfileTable, PriceTable, ModelTable, SandboxTable)
+TABLES = (Config, ProviderTable, ProfileTable, PriceTable, ModelTable, WorktreeTable, SandboxTable)

@@ -19,7 +19,8 @@ from orchestrator.core.records import RunOptions
 from orchestrator.core.text import suggest
 
 REPO_FILE = "orchestrator.toml"
-RUN_KEYS = [field.name for field in fields(RunOptions) if field.name in Config.model_fields]
+GUARDED_IN_CHECKOUT = (".git", ".orchestrator", REPO_FILE)  # what is written to these later runs unconfined
+RUN_KEYS = [field.name for field in fields(RunOptions) if field.name in Config.model_fields.keys() - {"sandbox"}]
 
 
 @dataclass(frozen=True)

@@ -85,11 +85,19 @@ class CommandFailed(CallFailed):
     """A command that had to pass did not (see `output`)."""
 
 
+class SetupFailed(CallFailed):
+    """The worktree's setup failed (see `output`)."""
+
+
+class TooLarge(CallFailed):
+    """The files pass a limit on the size of a snapshot."""
+
+
 class MergeConflict(CallFailed):
     """The change conflicts with the shared commit in `paths`."""
 
 
-CALL_FAILURES = {kind.__name__: kind for kind in (CallFailed, BadCall, CheckFailed, CommandFailed, MergeConflict)}
+CALL_FAILURES = {kind.__name__: kind for kind in CallFailed.__subclasses__()} | {"CallFailed": CallFailed}
 
 
 class ParallelFailed(OrchestratorError):

@@ -41,6 +41,8 @@ class RunOptions:
     budget_usd: float | None = None  # None is the default cap, which covers only models that have a price
     budget_tokens: int | None = None
     until: float | None = None
+    sandbox: bool = True
+    in_place: bool = False
 
     @property
     def budget(self) -> Budget:
@@ -124,7 +126,7 @@ class CallRecord:
     worktree: str | None = None
     touched: bool = False  # a tool or command has run
     abandoned: bool = False  # cancelled by the workflow's own code
-    doing: Literal["tool", "check", "command"] | None = None  # begun, and not known to have ended
+    doing: Literal["tool", "check", "command", "setup"] | None = None  # begun, and not known to have ended
     edits: tuple[tuple[str, str], ...] = ()  # made by hand between attempts at a command, each as two commits
     tally: Tally = field(default_factory=Tally)
     model: str | None = None

@@ -57,6 +57,7 @@ class CommandSpec(Placed):
     command: Command
     must_pass: bool
     env: dict[str, str]
+    network: bool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Checking everything about a run before it is stored or changed, so that bad input spends nothing."""
 
 import inspect
+import json
 import secrets
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
@@ -14,6 +15,7 @@ from orchestrator.config.settings import Layer, Settings, load_settings
 from orchestrator.core.errors import UsageError
 from orchestrator.core.records import RunOptions, RunRecord
 from orchestrator.core.tasks import off_loop
+from orchestrator.core.text import redact
 from orchestrator.dispatch.host import Host
 from orchestrator.engine.discovery import find_source
 from orchestrator.engine.preflight import expected_models
@@ -21,8 +23,11 @@ from orchestrator.engine.source import Source
 from orchestrator.engine.workflow import Typed, Workflow
 from orchestrator.git.mirror import Mirror
 from orchestrator.git.repository import Repository
+from orchestrator.process.sandbox.choice import choose_sandbox
+from orchestrator.process.sandbox.policy import Sandbox, Unconfined
 from orchestrator.providers.connections import Connections
 
+MAX_INPUTS = 16 * 2**20
 _ID_LETTERS = "23456789abcdefghjkmnpqrstuvwxyz"  # none that is mistaken for another, and no way to spell "last"
 
 
@@ -32,6 +37,7 @@ class Plan:
     settings: Settings
     options: RunOptions
     given: Workflow | None = None  # a function of the caller's own, which is used in place of its saved source
+    sandbox: Sandbox = field(default_factory=Unconfined)
     models: list[Model] = field(default_factory=list)
     connections: Connections = field(default_factory=Connections)
     _loaded: Workflow | None = None
@@ -52,6 +58,8 @@ class Plan:
         try:
             profiles = Profiles(self.settings, self.options)
             self.models = expected_models(self.source, self.workflow, profiles)
+            if self.options.sandbox:
+                self.sandbox = choose_sandbox(self.settings.config.sandbox.mechanism)
             if len(keyed := profiles.keyed()) == 1 and not self.options.provider:
                 # A second key that appears before a resume must not change who pays.
                 self.options = replace(self.options, provider=keyed[0])
@@ -68,7 +76,10 @@ class Plan:
 
 def changed_options(options: RunOptions, changes: Mapping[str, Any]) -> RunOptions:
     given = {name: value for name, value in changes.items() if value is not None}
-    Layer("the run's options", {name: value for name, value in given.items() if name != "until"}).validated()
+    Layer(
+        "the run's options",
+        {name: value for name, value in given.items() if name not in ("until", "sandbox", "in_place")},
+    ).validated()
     if "profile" in given and "model" not in given:
         given["model"] = None  # or the earlier model would silently win
     return replace(options, **given)
@@ -110,6 +121,18 @@ async def create_run(
     waker: str,
 ) -> str:
     stored = plan.workflow.to_stored(inputs, text)
+    text_of_inputs = json.dumps(stored)
+    if len(text_of_inputs) > MAX_INPUTS:
+        raise UsageError(
+            f"The inputs are larger than the limit of {MAX_INPUTS // 2**20} MiB.", "Pass a file's path instead."
+        )
+    if redact(text_of_inputs, Profiles(plan.settings, plan.options).secrets) != text_of_inputs:
+        raise UsageError(
+            "An input holds a provider's key, which is never stored or shown to an agent.", "Leave it out."
+        )
+    if plan.options.in_place and (base or repository.settings().get("core.sparsecheckout") == "true"):
+        other = "--base" if base else "a sparse checkout"
+        raise UsageError(f"--in-place takes your whole checkout as it is, so it cannot go with {other}.")
     store = host.store
     while store.run_ids(run_id := "".join(secrets.choice(_ID_LETTERS) for _ in range(6))):
         pass

@@ -104,6 +104,7 @@ class _Agent(_Placed):
 class _Sh(_Placed):
     command: _Command
     must_pass: bool
+    network: bool
     env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], str]
 
 

@@ -92,11 +92,13 @@ class Context:
         must_pass: bool = True,
         *,
         env: Mapping[str, str] | None = None,
+        network: bool = False,
         **options: Unpack[PlaceOptions],
     ) -> CommandResult:
         """Run a shell string or an argv, once, and record its result."""
         given = _with_defaults("sh", options, _PLACE)
-        spec = arguments.command_spec({**given, "command": command, "must_pass": must_pass, "env": env or {}})
+        given |= {"command": command, "must_pass": must_pass, "env": env or {}, "network": network}
+        spec = arguments.command_spec(given)
         _, outcome, change = await self._call(spec, given, command_line(spec.command))
         return CommandResult(outcome.exit_code, outcome.output, change)
 

@@ -53,6 +53,8 @@ class Replay:
             if call and self._journal.calls[call].state in _ENDED:
                 await self.order.turn(Stage.RECORDED, self._journal.calls[call].seq or 0)
             else:
+                if call and spec.kind == "sh":
+                    self._journal.update_call(call, spec=spec)  # the stored one has no secret in it
                 call = call or await self._carry_over_or_add(spec, ask, placed)
                 if self._journal.calls[call].state not in _ENDED:
                     await self._run(call, validate)

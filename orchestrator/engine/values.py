@@ -1,5 +1,6 @@
 """What calls give back to a workflow."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -11,6 +12,7 @@ from orchestrator.core.usage import Usage
 from orchestrator.git.mirror import Mirror
 
 T = TypeVar("T")
+MAX_RESULT = 32 * 2**20
 
 
 class Change:
@@ -94,4 +96,7 @@ def to_json(result: Any) -> Any:
             return str(value)
         raise TypeError(f"its result holds a {type(value).__name__}, which cannot be stored as JSON")
 
-    return to_jsonable_python(result, fallback=convert, inf_nan_mode="null")
+    stored = to_jsonable_python(result, fallback=convert, inf_nan_mode="null")
+    if len(json.dumps(stored)) > MAX_RESULT:
+        raise ValueError(f"its result is larger than the limit of {MAX_RESULT // 2**20} MiB")
+    return stored

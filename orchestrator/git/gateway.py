@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,12 @@ class Git:
 
     def __call__(self, *args: str, stdin: bytes | None = None) -> str:
         return os.fsdecode(self.run(*args, stdin=stdin).stdout).rstrip("\n")
+
+    def with_settings(self, settings: Mapping[str, str]) -> "Git":
+        env = {**self.env, "GIT_CONFIG_COUNT": str(len(settings))}
+        for number, (name, value) in enumerate(settings.items()):
+            env |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+        return replace(self, env=env)
 
     def paths(self, *args: str) -> list[str]:
         """The entries of output that was asked for with -z."""

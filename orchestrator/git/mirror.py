@@ -1,16 +1,18 @@
 """Our bare copy of a repository. Every commit and ref of a run lives here, never in the user's repository."""
 
-import json
 import os
-import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.core.errors import TooLarge, UsageError
 from orchestrator.core.text import plural
+from orchestrator.git import copying
 from orchestrator.git.gateway import Git, nul_separated, version
 from orchestrator.git.repository import Repository, Status
+from orchestrator.git.sizes import refuse_too_large
 from orchestrator.process.locks import locked
 
 
@@ -39,14 +41,11 @@ class Mirror:
     def pin(self, repository: Repository, ref: str | None, keep_as: str) -> Base:
         """Fix a run's base: exactly `ref`, or else HEAD with the uncommitted and untracked files."""
         version()
-        status = Status(repository.resolve(ref), ref, [], []) if ref else repository.status()
-        settings = repository.content_settings()
-        with locked(self.path.with_suffix(".lock")):
-            if not self.path.exists():
-                self._clone(repository)
-            self._carry_settings(repository, settings)
-            if status.head:
-                self._fetch(repository, status.head)
+        head = repository.resolve(ref) if ref else None
+        settings = self._top_up(repository)
+        status = Status(head, ref, [], []) if ref else repository.status(self.path / "lfs")
+        if status.head:
+            self._bring(repository, status.head, settings)
         note = f"{status.branch or 'detached HEAD'} at {status.head[:10]}" if status.head else "no commits yet"
         commit = status.head
         if dirty := len(status.changed) + len(status.untracked_now):
@@ -59,9 +58,22 @@ class Mirror:
     def take(self, repository: Repository, ref: str) -> str:
         """The commit that `ref` names in the user's repository, brought here."""
         commit = repository.resolve(ref)
-        with locked(self.path.with_suffix(".lock")):
-            self._fetch(repository, commit)
+        self._bring(repository, commit, self._top_up(repository))
         return commit
+
+    def submodule(self, path: str, label: str, commit: str) -> "Mirror | None":
+        """The mirror of a submodule, if it has that commit or the user's copy of the submodule does."""
+        mirror = Mirror(self.path / "submodules" / f"{label}.git")
+        if (mirror.path / f"refs/orchestrator/fetched/{commit}").exists():
+            return mirror
+        folder = Path(os.fsdecode((self.path / "origin").read_bytes())) / path
+        repository = Repository.around(folder)
+        if repository and repository.root == folder:
+            mirror.path.parent.mkdir(exist_ok=True)
+            with suppress(UsageError):
+                mirror.take(repository, commit)
+                return mirror
+        return None
 
     def tree(self, commit: str) -> str:
         if commit not in self._trees:
@@ -101,48 +113,31 @@ class Mirror:
         header, _, body = self.git.run("cat-file", "--batch", "--follow-symlinks", stdin=asked).stdout.partition(b"\n")
         return body[:-1] if header.split()[1:2] == [b"blob"] else None
 
-    def _clone(self, repository: Repository) -> None:
-        # Made aside and renamed, so that a mirror that exists is whole. A local clone hard-links the objects.
-        draft = self.path.with_suffix(".draft")
-        shutil.rmtree(draft, ignore_errors=True)
-        borrowed = ["--dissociate"] if (repository.common_dir / "objects/info/alternates").exists() else []
-        options = ["--quiet", "--bare", "--template=", "--no-reject-shallow", "--config", "include.path=carried"]
-        Git(self.path.parent, as_user=True)("clone", *options, *borrowed, str(repository.common_dir), str(draft))
-        (draft / "info").mkdir(exist_ok=True)
-        draft.rename(self.path)
+    def _top_up(self, repository: Repository) -> dict[str, str]:
+        settings = repository.settings()
+        with locked(self.path.with_suffix(".lock")):
+            if not self.path.exists():
+                copying.clone(repository, self.path)
+            copying.carry_settings(repository, settings, self.path)
+        return settings
 
-    def _fetch(self, repository: Repository, commit: str) -> None:
-        ref = f"refs/orchestrator/fetched/{commit}"
-        if not (self.path / ref).exists():
-            options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--update-shallow")
-            replace(self.git, as_user=True)("fetch", *options, str(repository.common_dir), f"+{commit}:{ref}")
-
-    def _carry_settings(self, repository: Repository, settings: dict[str, str]) -> None:
-        # What a file system can represent is a fact about the user's disk, not ours.
-        lines = [
-            f"\t{name.removeprefix('core.')} = {json.dumps(value, ensure_ascii=False)}\n"
-            for name, value in settings.items()
-            if name not in ("core.filemode", "core.symlinks", "core.ignorecase")
-        ]
-        contents = {"carried": os.fsencode("".join(["[core]\n", *lines])), "origin": bytes(repository.root)}
-        for name in ("info/exclude", "info/attributes"):
-            source = repository.common_dir / name
-            contents[name] = source.read_bytes() if source.is_file() else b""
-        for name, content in contents.items():
-            target = self.path / name
-            if not target.exists() or target.read_bytes() != content:
-                (self.path / "draft").write_bytes(content)
-                (self.path / "draft").replace(target)
+    def _bring(self, repository: Repository, commit: str, settings: dict[str, str]) -> None:
+        with locked(self.path.with_suffix(".lock")):
+            copying.fetch(repository, settings, commit, self.git)
 
     def _commit_checkout(self, repository: Repository, status: Status, settings: dict[str, str]) -> str:
         with tempfile.TemporaryDirectory(dir=self.path) as scratch:
             env = {**self.git.env, "GIT_WORK_TREE": str(repository.root), "GIT_INDEX_FILE": f"{scratch}/index"}
-            env["GIT_CONFIG_COUNT"] = str(len(settings))
-            for number, (name, value) in enumerate(settings.items()):
-                env |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
-            git = Git(repository.root, env)
+            git = Git(repository.root, env).with_settings(
+                {k: v for k, v in settings.items() if k in copying.OF_THE_DISK}
+            )
             git("read-tree", status.head or "--empty")
             present = {path for path in status.changed if _is_reachable(repository.root, path)}
+            try:
+                refuse_too_large(repository.root, sorted(present))
+            except TooLarge as error:
+                hint = "Commit, ignore or remove what is too large, or leave uncommitted work out with --base HEAD."
+                raise UsageError(f"Your uncommitted files cannot be part of the base: {error.reason}.", hint) from None
             gone = [*status.untracked_now, *(path for path in status.changed if path not in present)]
             git("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(gone))
             git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_separated(sorted(present)))

@@ -6,22 +6,25 @@ holds its lock and no run has claimed it. The lock dies with its process; the cl
 
 import os
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.core.crashpoints import reached
 from orchestrator.git.mirror import Mirror
-from orchestrator.git.worktree import Worktree, remove_tree
+from orchestrator.git.scrubbing import remove_tree
+from orchestrator.git.worktree import Worktree
 from orchestrator.process.locks import lock
 
 MAX_IDLE = 16
+_LANDING = "check-"
 
 
 class Pool:
     """One run's access to a repository's worktrees."""
 
-    def __init__(self, mirror: Mirror, worktrees: Path, run: str) -> None:
+    def __init__(self, mirror: Mirror, worktrees: Path, run: str, keep: Sequence[str] = ()) -> None:
+        self._keep = keep
         self._mirror = mirror
         self._folder = worktrees / mirror.path.stem
         self._name = mirror.path.stem.rpartition("-")[0]
@@ -30,9 +33,15 @@ class Pool:
         self._held: dict[Path, Worktree] = {}
         self._idle: list[Worktree] = []  # released here and still locked, so their contents are known
 
-    def acquire(self, commit: str) -> Worktree:
+    def acquire(self, commit: str, *, for_landing: bool = False) -> Worktree:
+        """Kept paths outlive a call, so merges are checked in slots where no agent has ever been."""
+        prefix = _LANDING * (for_landing and bool(self._keep))
         with self._guard:
-            worktree = self._idle.pop() if self._idle else self._find_free()
+            worktree = next((each for each in reversed(self._idle) if _prefix(each.slot) == prefix), None)
+            if worktree:
+                self._idle.remove(worktree)
+            else:
+                worktree = self._find_free(prefix)
         try:
             (worktree.slot / "claim").write_text(self._run)
             worktree.reset(commit)
@@ -57,11 +66,9 @@ class Pool:
     def release(self, worktree: Worktree) -> None:
         """Only once its files are reachable from a ref and the journal no longer names it."""
         reached("release:before")
-        if worktree.reusable:
-            (worktree.slot / "claim").unlink(missing_ok=True)
+        (worktree.slot / "claim").unlink(missing_ok=True)
+        with self._guard:
             self._idle.append(worktree)
-        else:
-            self._remove(worktree)
         reached("release:after")
 
     def release_strays(self, named: Collection[str]) -> None:
@@ -75,13 +82,13 @@ class Pool:
         """Let go of every lock, and shrink the pool to its bound."""
         self._idle.clear()
         while self._held:
-            os.close(self._held.popitem()[1].lock)
+            self._held.popitem()[1].close()
         for slot in [slot for slot in self._slots() if self._claimant(slot) is None][MAX_IDLE:]:
             if worktree := self._hold_free(slot):
                 self._remove(worktree)
 
     def _slots(self) -> list[Path]:
-        return sorted(slot for slot in self._folder.glob("*") if slot.is_dir())
+        return sorted((slot for slot in self._folder.glob("*") if slot.is_dir()), key=_prefix, reverse=True)
 
     def _claimant(self, slot: Path) -> str | None:
         try:
@@ -89,19 +96,21 @@ class Pool:
         except FileNotFoundError:
             return None
 
-    def _find_free(self) -> Worktree:
+    def _find_free(self, prefix: str) -> Worktree:
         while True:
-            for slot in self._slots():
-                if slot not in self._held and self._claimant(slot) is None and (worktree := self._hold_free(slot)):
+            free = (slot for slot in self._slots() if slot not in self._held and self._claimant(slot) is None)
+            # One that has been set up comes first.
+            for slot in sorted(free, key=lambda slot: not (slot / "provisions").exists()):
+                if _prefix(slot) == prefix and (worktree := self._hold_free(slot)):
                     return worktree
             # Names are never reused, so a path in the journal cannot come to mean another call's files.
-            (self._folder / os.urandom(4).hex()).mkdir(parents=True)
+            (self._folder / f"{prefix}{os.urandom(4).hex()}").mkdir(parents=True)
 
     def _hold_free(self, slot: Path) -> Worktree | None:
         with suppress(FileNotFoundError):
             worktree = self._hold(slot, wait=False)
             if worktree and (self._claimant(slot) is not None or not (slot / "lock").exists()):
-                os.close(self._held.pop(slot).lock)
+                self._held.pop(slot).close()
                 return None
             return worktree
         return None
@@ -111,7 +120,7 @@ class Pool:
         if descriptor is None:
             return None
         # The suffix keeps a repository called "git" or "tmp" apart from the slot's own files.
-        self._held[slot] = Worktree(self._mirror, slot / f"{self._name}.work", descriptor)
+        self._held[slot] = Worktree(self._mirror, slot / f"{self._name}.work", slot, descriptor, self._keep)
         return self._held[slot]
 
     def _remove(self, worktree: Worktree) -> None:
@@ -123,4 +132,8 @@ class Pool:
             with suppress(OSError):  # another process has begun to use the empty slot
                 worktree.slot.rmdir()
         finally:
-            os.close(self._held.pop(worktree.slot).lock)
+            self._held.pop(worktree.slot).close()
+
+
+def _prefix(slot: Path) -> str:
+    return _LANDING * slot.name.startswith(_LANDING)

@@ -9,7 +9,11 @@ from pathlib import Path
 from orchestrator.core.errors import GitError, UsageError
 from orchestrator.git.gateway import Git
 
-_CONTENT_SETTINGS = r"^core\.(autocrlf|eol|filemode|symlinks|ignorecase|precomposeunicode|excludesfile|attributesfile)$"
+INCLUDE_FILE = ".worktreeinclude"
+_SETTINGS = (
+    r"^(core\.(autocrlf|eol|filemode|symlinks|ignorecase|precomposeunicode|excludesfile|attributesfile|sparsecheckout)"
+    r"|filter\.lfs\.process|lfs\.storage|remote\..*\.promisor)$"
+)
 
 
 @dataclass(frozen=True)
@@ -57,12 +61,14 @@ class Repository:
     def ignores(self, path: Path) -> bool:
         return self.git.run("check-ignore", "--quiet", "--", f"{path}/file", ok=None).code == 0
 
-    def status(self) -> Status:
+    def status(self, lfs_storage: Path) -> Status:
+        """Git may run the LFS filter, which is given somewhere else to store what it sees."""
+        git = self.git.with_settings({"lfs.storage": str(lfs_storage)})
         headers: dict[str, str] = {}
         changed: set[str] = set()
         unstaged: set[str] = set()
         options = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--ignore-submodules=dirty")
-        for entry in self.git.paths("status", "--untracked-files=all", *options):
+        for entry in git.paths("status", "--untracked-files=all", *options):
             if entry[0] == "#":
                 _, name, headers[name] = entry.split(" ", 2)
                 continue
@@ -78,8 +84,14 @@ class Repository:
             sorted(unstaged - changed),
         )
 
-    def content_settings(self) -> dict[str, str]:
-        """The settings that decide which files count and what their bytes are."""
-        listing = self.git.run("config", "-z", "--get-regexp", _CONTENT_SETTINGS, ok=(0, 1)).stdout
+    def included_files(self) -> list[str]:
+        """Those that .worktreeinclude matches and git ignores."""
+        matching = self.git.run("ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDE_FILE}").stdout
+        ignored = self.git.run("check-ignore", "-z", "--stdin", stdin=matching, ok=(0, 1)).stdout
+        return [path for path in os.fsdecode(ignored).split("\0")[:-1] if not path.endswith("/")]
+
+    def settings(self) -> dict[str, str]:
+        """Those that decide which files count, what their bytes are, and whether all objects are here."""
+        listing = self.git.run("config", "-z", "--get-regexp", _SETTINGS, ok=(0, 1)).stdout
         entries = (entry.partition("\n") for entry in os.fsdecode(listing).split("\0")[:-1])
         return {name: value if given else "true" for name, given, value in entries}

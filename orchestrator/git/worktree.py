@@ -1,101 +1,122 @@
-"""One directory of files, with the engine's own index beside it and a private git directory for its agent."""
+"""One directory of files, with the engine's own index beside it."""
 
+import hashlib
+import itertools
 import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator.core.crashpoints import reached
 from orchestrator.core.errors import GitError
-from orchestrator.git.gateway import EMAIL, NAME, Git, nul_separated
+from orchestrator.core.globs import matcher
+from orchestrator.git.agent_git import make_agent_git
+from orchestrator.git.gateway import Git, nul_separated
 from orchestrator.git.mirror import Mirror
-
-_AGENT_CONFIG = f"""\
-[include]
-\tpath = carried
-[core]
-\trepositoryformatversion = {{format}}
-\tbare = false
-[extensions]
-{{extensions}}
-[user]
-\tname = {NAME}
-\temail = {EMAIL}
-[commit]
-\tgpgsign = false
-[gc]
-\tauto = 0
-"""
+from orchestrator.git.provisions import Provisions
+from orchestrator.git.scrubbing import remove_oddities, remove_tree
+from orchestrator.git.sizes import refuse_too_large, require_room
+from orchestrator.process.locks import locked
 
 
 class Worktree:
-    """Between operations the index equals `commit`. The engine never reads the agent's git directory."""
+    """Between operations the index equals `commit`. The engine never reads the agent's git directory.
 
-    def __init__(self, mirror: Mirror, path: Path, lock: int) -> None:
+    A submodule is a Worktree too, inside its parent's files and with its slot inside its parent's.
+    """
+
+    def __init__(self, mirror: Mirror, path: Path, slot: Path, lock: int | None, keep: Sequence[str] = ()) -> None:
         self.mirror = mirror
         self.path = path
+        self.slot = slot
         self.lock = lock
-        self.slot = path.parent
-        self.temp = self.slot / "tmp"
+        self.keep = keep
+        self.temp = slot / "tmp"
+        self.agent_git = slot / "git"
         self.commit = ""
-        self.accounted = False  # no command has run, so the index knows every file
-        self.reusable = True
-        self._index = self.slot / "index"
-        self.git = _git(mirror, path, self._index, (lock,))
+        self.provisions = Provisions.of(slot)
+        self.accounted = False  # the index knows every file here
+        self._index = slot / "index"
+        self._soiled = slot / "soiled"
+        self._modules: dict[str, Worktree | None] = {}
+        env = {**mirror.git.env, "GIT_WORK_TREE": str(path), "GIT_INDEX_FILE": str(self._index)}
+        self.git = Git(path, env, holding=() if lock is None else (lock,))
+
+    @cached_property
+    def is_kept(self) -> Callable[[str], bool]:
+        return matcher(self.keep) if self.keep else lambda _: False
+
+    @cached_property
+    def number(self) -> int:
+        """Small, lasting, and shared with none of the user's other worktrees."""
+        everyone = self.slot.parent.parent
+        with locked(everyone / "numbers.lock"):
+            if own := next(self.slot.glob("number-*"), None):
+                return int(own.name.removeprefix("number-"))
+            taken = {file.name for file in everyone.glob("*/*/number-*")}
+            number = next(n for n in itertools.count(1) if f"number-{n}" not in taken)
+            (self.slot / f"number-{number}").touch()
+            return number
+
+    @property
+    def submodules(self) -> list[str]:
+        return list(self._modules)
+
+    def soil(self) -> None:
+        """Before a command that may write."""
+        self.accounted = False
+        self._soiled.touch()
 
     def reset(self, commit: str) -> None:
-        """Become a fresh checkout of `commit`. Whatever was here is gone."""
-        try:
-            if not self.accounted:
-                self._scrub(commit)
-            self.move(commit)
-        except (GitError, OSError):
-            remove_tree(self.path)
-            self._index.unlink(missing_ok=True)
-            self._scrub(commit)
+        """Become a fresh checkout of `commit`, `keep` paths aside. Whatever else was here is gone."""
+        self._check_out(commit)
+        if self.provisions != (lasting := self.provisions.after_reset(self.path)):
+            self.provisions = lasting
+            lasting.save(self.slot)
         remove_tree(self.temp)
         self.temp.mkdir()
-        self.accounted = True
         self.give_git()
 
     def reopen(self, commit: str) -> None:
         """Take up a retained directory as it is. `commit` is its last snapshot on record."""
         self._index.with_suffix(".lock").unlink(missing_ok=True)
         self.temp.mkdir(exist_ok=True)
+        self.soil()
         if self.git.run("read-tree", "--reset", commit, ok=None).code:
             self._index.unlink(missing_ok=True)
             self.git("read-tree", commit)
         self.commit = commit
+        self._find_submodules(Worktree.reopen)
 
     def move(self, commit: str) -> None:
         """Go from the saved state to `commit`, leaving ignored files alone."""
         if self.mirror.tree(commit) != self.mirror.tree(self.commit):
-            if self.accounted:
-                # Only the paths that differ are visited.
-                self.git("read-tree", "-m", "-u", self.commit, commit)
-            else:
-                self.git("read-tree", "--reset", "-u", commit)
+            # A two-way merge visits only the paths that differ.
+            self.git("read-tree", "-u", *(("-m", self.commit) if self.accounted else ("--reset",)), commit)
+            self.commit = commit
+            self._find_submodules(Worktree._follow)
         self.commit = commit
 
     def revert(self) -> None:
-        """Undo what a check did since the last snapshot, ignored files aside."""
-        self.path.mkdir(exist_ok=True)
+        """Undo what a check did since the last snapshot, ignored and provisioned files aside."""
         self.git("read-tree", "--reset", "-u", self.commit)
-        self.git("clean", "-ffdq")
+        for name in self.new_files():
+            remove_tree(self.path / name)
+            with suppress(OSError):
+                for folder in Path(name).parents[:-1]:
+                    (self.path / folder).rmdir()
+        for module in filter(None, self._modules.values()):
+            module.revert()
 
     def snapshot(self, ref: str, message: str, paths: Sequence[str] | None = None, *, new_files: bool = True) -> str:
         """Save the files under `ref`. `paths` spares the scan, and saves even files that git would ignore."""
         reached("snapshot:before")
-        if paths is not None:
-            self.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_separated(paths))
-        elif not new_files:
-            self.git("add", "--update")
-        elif _stage_everything(self.git, self.commit):
-            self.reusable = False
-        tree = self.git("write-tree")
+        tree = self.stage(paths, new_files=new_files)
         if tree != self.mirror.tree(self.commit):
             commit = self.mirror.commit(tree, [self.commit], message)
             reached("snapshot:written")
@@ -104,89 +125,124 @@ class Worktree:
         reached("snapshot:after")
         return self.commit
 
-    def give_git(self) -> None:
-        """A git directory whose HEAD and index are `commit`. It borrows the mirror's objects and shares no ref."""
-        git_dir = self.slot / "git"
-        remove_tree(git_dir)
-        remove_tree(self.path / ".git")
-        for folder in ("objects/info", "refs/heads", "info"):
-            (git_dir / folder).mkdir(parents=True)
-        sha256 = len(self.commit) == 64
-        extensions = "\tobjectformat = sha256" if sha256 else ""
-        (git_dir / "config").write_text(_AGENT_CONFIG.format(format=int(sha256), extensions=extensions))
-        (git_dir / "HEAD").write_text("ref: refs/heads/work\n")
-        (git_dir / "refs/heads/work").write_text(f"{self.commit}\n")
-        (git_dir / "objects/info/alternates").write_bytes(bytes(self.mirror.path / "objects") + b"\n")
-        for name in ("carried", "shallow", "info/exclude", "info/attributes"):
-            with suppress(FileNotFoundError):
-                shutil.copyfile(self.mirror.path / name, git_dir / name)
-        shutil.copy2(self._index, git_dir / "index")
-        (self.path / ".git").write_bytes(b"gitdir: " + bytes(git_dir) + b"\n")
+    def stage(self, paths: Sequence[str] | None, *, new_files: bool = True) -> str:
+        if paths is None:
+            self.git("add", "--update")
+            paths = self._new_files_even_in_repositories() if new_files else []
+            refuse_too_large(self.path, paths)
+        elif private := {path for path in paths if path in (self.provisions.copied or ()) or self.is_kept(path)}:
+            self.git("add", "--update")  # a file may match `keep` and be tracked all the same
+            paths = [path for path in paths if path not in private]
+        if paths:
+            self.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_separated(paths))
+        return self.git("write-tree")
 
-    def submodules(self) -> list[str]:
-        if not (self.path / ".gitmodules").exists():
-            return []
-        entries = self.git.paths("ls-files", "-z", "--stage")
-        return [entry.split("\t", 1)[1] for entry in entries if entry.startswith("160000")]
+    def new_files(self) -> list[str]:
+        """Those neither tracked, ignored nor provisioned. A nested repository is one entry, which ends in a slash."""
+        provisioned = {*(self.provisions.copied or ()), *self.provisions.made}
+        found = self.git.paths("ls-files", "-z", "--others", "--exclude-standard", *self.sparing_kept)
+        return [path for path in found if path not in provisioned]
+
+    def changed_submodules(self) -> list[str]:
+        """Those with changes in them, which no snapshot can hold."""
+        changed = []
+        for name, module in self._modules.items():
+            if module is None:
+                folder = self.path / name
+                changed += [name] * (folder.is_dir() and any(folder.iterdir()))
+            elif module.path.is_dir() and not module.path.is_symlink():
+                edited = module.git.paths("ls-files", "-z", "--modified") or module.new_files()
+                changed += [name] if edited else [f"{name}/{inner}" for inner in module.changed_submodules()]
+        return changed
+
+    def close(self) -> None:
+        if self.lock is not None:
+            os.close(self.lock)
+
+    def give_git(self) -> None:
+        make_agent_git(self.agent_git, self.path, self.mirror.path, self.commit, self._index)
+
+    @property
+    def sparing_kept(self) -> list[str]:
+        return [f"--exclude={pattern}" for pattern in self.keep]
+
+    def _check_out(self, commit: str) -> None:
+        try:
+            if self.accounted:
+                self.move(commit)
+            else:
+                self._scrub(commit)
+        except (GitError, OSError):
+            remove_tree(self.path)
+            self._index.unlink(missing_ok=True)
+            self._scrub(commit)
+        self.accounted = True
+
+    def _follow(self, commit: str) -> None:
+        self.accounted = False  # a command in its parent may have written here
+        (self.move if self.commit else self._check_out)(commit)
 
     def _scrub(self, commit: str) -> None:
+        self.slot.mkdir(parents=True, exist_ok=True)
         self.path.mkdir(exist_ok=True)
         self._index.with_suffix(".lock").unlink(missing_ok=True)
+        if not self._index.exists():
+            require_room(self.mirror.git, commit, self.slot)
+        if self._soiled.exists():
+            remove_oddities(self.path, stat.S_IMODE(self.slot.stat().st_mode), self.is_kept)
         self.git("read-tree", "--reset", "-u", commit)
-        self.git("clean", "-ffdxq")
-        for submodule in self.submodules():
-            remove_tree(self.path / submodule)
-            (self.path / submodule).mkdir()
-        self.commit = commit
+        self.git("clean", "-ffdxq", *self.sparing_kept)
+        self.commit, self._modules = commit, {}
+        self._find_submodules(Worktree._check_out)
+        for name in (name for name, module in self._modules.items() if module is None):
+            remove_tree(self.path / name)
+            (self.path / name).mkdir()
+        self._soiled.unlink(missing_ok=True)
+
+    def _find_submodules(self, bring: Callable[["Worktree", str], None]) -> None:
+        """Each is filled from the user's own copy of it, or stays empty if they have none with that commit."""
+        entries = self.git.paths("ls-files", "-z", "--stage") if (self.path / ".gitmodules").exists() else []
+        links = {entry.split("\t", 1)[1]: entry.split()[1] for entry in entries if entry.startswith("160000")}
+        for name in self._modules.keys() - links.keys():
+            if (self.path / name).resolve() == self.path / name and not self.git("ls-files", "--", f":(literal){name}"):
+                remove_tree(self.path / name)
+        earlier, self._modules = self._modules, dict.fromkeys(links)
+        for name, commit in links.items():
+            label = hashlib.sha256(os.fsencode(name)).hexdigest()[:12]
+            folder = self.path / name
+            if (
+                folder.resolve() == folder
+                and folder.is_dir()
+                and (mirror := self.mirror.submodule(name, label, commit))
+            ):
+                (slot := self.slot / "submodules" / label).mkdir(parents=True, exist_ok=True)
+                module = self._modules[name] = earlier.get(name) or Worktree(mirror, folder, slot, self.lock)
+                bring(module, commit)
+
+    def _new_files_even_in_repositories(self) -> list[str]:
+        """Git stores only a link for a nested repository, but walks it like a plain folder once the index has any
+        entry below it. So each gets an entry for a file that does not exist, which the next update drops."""
+        seeds: list[str] = []
+        while True:
+            found = self.new_files()
+            fresh = [
+                seed for path in found if path.endswith("/") and (seed := f"{path}.orchestrator-seed") not in seeds
+            ]
+            if not fresh:
+                return [*seeds, *(path for path in found if not path.endswith("/"))]
+            empty = self.git("hash-object", "-w", "--stdin", stdin=b"")
+            entries = [f"100644 {empty}\t{seed}" for seed in fresh]
+            self.git("update-index", "--replace", "-z", "--index-info", stdin=nul_separated(entries))
+            seeds += fresh
 
 
 def current_tree(mirror: Mirror, path: Path, commit: str) -> str:
     """The files of a retained worktree as they are now, hand edits included, without disturbing its index."""
+    worktree = Worktree(mirror, path, path.parent, None)
+    worktree.keep = worktree.provisions.keep
     with tempfile.TemporaryDirectory() as scratch:
-        index = Path(scratch, "index")
         with suppress(FileNotFoundError):
-            shutil.copy2(path.parent / "index", index)
-        git = _git(mirror, path, index, ())
-        git("read-tree", "--reset", commit)
-        _stage_everything(git, commit)
-        return git("write-tree")
-
-
-def remove_tree(path: Path) -> None:
-    """Remove whatever is there, folders that a build made read-only included."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    try:
-        shutil.rmtree(path)
-    except PermissionError:
-        path.chmod(stat.S_IRWXU)
-        for parent, folders, _ in os.walk(path):
-            for folder in (Path(parent, name) for name in folders):
-                if not folder.is_symlink():
-                    folder.chmod(stat.S_IRWXU)
-        shutil.rmtree(path)
-
-
-def _git(mirror: Mirror, path: Path, index: Path, holding: tuple[int, ...]) -> Git:
-    return Git(path, {**mirror.git.env, "GIT_WORK_TREE": str(path), "GIT_INDEX_FILE": str(index)}, holding=holding)
-
-
-def _stage_everything(git: Git, commit: str) -> bool:
-    """Stage every file that is not ignored, and say whether some lay in a nested repository.
-
-    Git stores only a link for a nested repository, or fails on it. Once the index has any entry below one, git walks
-    it like a plain folder; so each gets an entry for a file that does not exist, which the scan then drops.
-    """
-    first = git.run("add", "--all", ok=None)
-    if first.code == 0 and "embedded git repository" not in first.stderr:
-        return False
-    git("read-tree", "--reset", commit)
-    empty = git("hash-object", "-w", "--stdin", stdin=b"")
-    seeded: set[str] = set()
-    while nested := {p for p in git.paths("ls-files", "-z", "-o", "--exclude-standard") if p.endswith("/")} - seeded:
-        seeds = [f"100644 {empty}\t{folder}.orchestrator-seed" for folder in nested]
-        git("update-index", "--replace", "-z", "--index-info", stdin=nul_separated(seeds))
-        seeded |= nested
-    git("add", "--all")
-    return True
+            shutil.copy2(path.parent / "index", f"{scratch}/index")
+        worktree.git = replace(worktree.git, env={**worktree.git.env, "GIT_INDEX_FILE": f"{scratch}/index"})
+        worktree.git("read-tree", "--reset", commit)
+        return worktree.stage(None)

@@ -1,10 +1,22 @@
-"""The environment of agents' commands, checks and `ctx.sh`: only what is listed gets through."""
+"""The environment of agents' commands, checks and `ctx.sh`. Only what is listed gets through, and it all leads to the
+worktree, never to the user's checkout."""
 
-from collections.abc import Iterable, Mapping
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 
-_ALLOWED = (
-    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR"),
-    *("JAVA_HOME", "GOPATH", "GOROOT", "CARGO_HOME", "RUSTUP_HOME", "PYENV_ROOT", "NVM_DIR", "SDKROOT"),
+_ALLOWED = """
+    HOME USER LOGNAME SHELL LANG LANGUAGE TZ SSL_CERT_FILE SSL_CERT_DIR XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME
+    JAVA_HOME GOPATH GOROOT CARGO_HOME RUSTUP_HOME PYENV_ROOT PYENV_VERSION NVM_DIR SDKROOT UV_CACHE_DIR
+"""
+# How to reach the network, for commands that may.
+_FOR_NETWORK = re.compile(
+    r"(https?|all|no)_proxy|requests_ca_bundle|node_extra_ca_certs|goproxy|npm_config_(registry|cafile)"
+    r"|pip_((extra_)?index_url|cert|trusted_host)|uv_((default_)?index|(extra_)?index_url|native_tls|system_certs)",
+    re.I,
 )
 _FIXED = {
     "TERM": "dumb",
@@ -17,6 +29,75 @@ _FIXED = {
 }
 
 
-def allowed_environment(environ: Mapping[str, str], extra: Iterable[str], keys: Iterable[str]) -> dict[str, str]:
-    names = {*_ALLOWED, *(name for name in environ if name.startswith("LC_")), *extra} - set(keys)
-    return _FIXED | {name: environ[name] for name in names if name in environ}
+class Environment:
+    def __init__(
+        self, environ: Mapping[str, str], extra: Iterable[str], secrets: Iterable[str], checkout: Path
+    ) -> None:
+        safe = {name: value for name, value in environ.items() if value.strip() not in set(secrets)}
+        names = {*_ALLOWED.split(), *(name for name in safe if name.startswith("LC_")), *extra}
+        self._passed = _FIXED | {name: safe[name] for name in names if name in safe}
+        self._for_network = {name: value for name, value in safe.items() if _FOR_NETWORK.fullmatch(name)}
+        self._checkout = checkout
+        self._path = environ.get("PATH", os.defpath).split(":")
+
+    @cached_property
+    def virtualenvs(self) -> list[Path]:
+        """Those on PATH. Their tools stay usable, and nothing is installed into them."""
+        prefixes = (Path(entry).parent for entry in self._path if os.path.isabs(entry))
+        return [
+            prefix
+            for prefix in prefixes
+            if os.path.exists(prefix / "pyvenv.cfg") or os.path.exists(prefix / "conda-meta")
+        ]
+
+    def of(self, worktree: Path, *, network: bool, installing: bool) -> dict[str, str]:
+        path = [str(worktree / ".venv/bin")]
+        for entry in self._path:
+            if Path(entry).parent not in self.virtualenvs:
+                path.append(self._moved(entry, worktree))
+            elif not installing or not self._edits_checkout(Path(entry).parent):
+                path.append(entry)
+        env = {
+            name: ":".join(self._moved(part, worktree) for part in value.split(":"))
+            for name, value in self._passed.items()
+        }
+        imports = [] if installing else [self._moved(root, worktree) for root in self._editable_roots]
+        if imports := [*imports, *filter(None, [env.get("PYTHONPATH")])]:
+            env["PYTHONPATH"] = ":".join(imports)
+        return {
+            **(self._for_network if network else {}),
+            **env,
+            "HOME": self._passed.get("HOME", "/"),
+            "PATH": ":".join(path),
+        }
+
+    @cached_property
+    def _editable_roots(self) -> list[str]:
+        """The folders of the checkout from which some Python on PATH imports. The worktree's go ahead of them."""
+        prefixes = [*(Path(entry).parent for entry in self._path), Path(self._passed.get("HOME", "/"), ".local")]
+        return list(dict.fromkeys(root for prefix in dict.fromkeys(prefixes) for root in self._editables(prefix)))
+
+    def _edits_checkout(self, prefix: Path) -> bool:
+        return prefix.resolve().is_relative_to(self._checkout) or any(self._editables(prefix))
+
+    def _editables(self, prefix: Path) -> Iterator[str]:
+        for pattern in ("*.pth", "__editable__*finder.py"):
+            with suppress(OSError):
+                for file in prefix.glob(f"lib/python*/site-packages/{pattern}"):
+                    text = file.read_text(errors="replace")
+                    # setuptools' finder maps each package to its folder, whose parent is what imports need.
+                    mapped = re.findall(r"'[\w]+': '(/[^']+)'", text) if file.suffix == ".py" else []
+                    roots = [
+                        *map(os.path.dirname, mapped),
+                        *(line for line in text.splitlines() if line.startswith("/")),
+                    ]
+                    real = (Path(root).resolve() for root in roots)
+                    yield from (
+                        str(r) for r in real if r.is_relative_to(self._checkout) and not r.is_relative_to(prefix)
+                    )
+
+    def _moved(self, entry: str, worktree: Path) -> str:
+        real = Path(os.path.realpath(entry)) if entry.startswith("/") and "\0" not in entry else None
+        if real and real.is_relative_to(self._checkout) and self._checkout != Path(self._passed.get("HOME", "")):
+            return str(worktree / real.relative_to(self._checkout))
+        return entry

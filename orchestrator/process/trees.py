@@ -19,7 +19,7 @@ _START_TOLERANCE = 2.0  # start times are derived from the boot time, which move
 
 @dataclass(frozen=True)
 class Tree:
-    """A command's first process, which leads a session, and the mark that its descendants inherit."""
+    """A first process, which leads a session, and the mark that its descendants inherit or extend."""
 
     pid: int
     started: float
@@ -58,7 +58,7 @@ def _members(trees: Sequence[Tree], known: set[psutil.Process], watched: bool) -
         for tree in trees
         if (abs(recent[tree.pid].create_time() - tree.started) < _START_TOLERANCE if tree.pid in recent else watched)
     }
-    marks = {tree.mark for tree in trees}
+    marks = tuple(f"{tree.mark}/" for tree in trees)
     members: dict[int, psutil.Process] = {}
     for pid, process in sorted(recent.items(), key=lambda item: item[1].create_time()):
         with suppress(psutil.Error, OSError):
@@ -66,7 +66,7 @@ def _members(trees: Sequence[Tree], known: set[psutil.Process], watched: bool) -
                 process in known
                 or os.getsid(pid) in sessions
                 or process.ppid() in members
-                or process.environ().get(MARK_VARIABLE) in marks
+                or f"{process.environ().get(MARK_VARIABLE)}/".startswith(marks)
             ):
                 members[pid] = process
     return set(members.values())

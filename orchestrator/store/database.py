@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.core.errors import StoreError
+from orchestrator.core.text import redact
 from orchestrator.process.locks import locked
 from orchestrator.store.migrations import MIGRATIONS
 
@@ -16,6 +17,7 @@ class Database:
 
     def __init__(self, path: Path | None) -> None:
         """Without a path, the database is in memory."""
+        self.secrets: set[str] = set()  # never stored, wherever in a value they turn up
         self._path = path
         try:
             self._connection = sqlite3.connect(path or ":memory:", 60, isolation_level=None, check_same_thread=False)
@@ -32,6 +34,8 @@ class Database:
                 self._migrate()
 
     def execute(self, sql: str, *values: Any) -> list[Any]:
+        if self.secrets:
+            values = tuple(redact(value, self.secrets) if isinstance(value, str) else value for value in values)
         try:
             return self._connection.execute(sql, values).fetchall()
         except sqlite3.Error as error:

@@ -1,23 +1,25 @@
 """The edit tool, which changes no byte outside its match."""
 
+import os
 import re
 
-from orchestrator.agents.tools.tool import ToolError, Workspace
+from orchestrator.agents.workspace import ToolError, Workspace
 from orchestrator.config.prompts import render
 
 MAX_FILE_BYTES = 64 * 2**20
 
 
 def edit(workspace: Workspace, path: str, old: str, new: str, all: bool = False) -> str:
-    target = workspace.resolve(path)
-    size = target.stat().st_size
-    if not target.is_file():
-        raise ToolError("not_a_file", path=path)
-    if size > MAX_FILE_BYTES:
-        raise ToolError("too_large", path=path, size=size)
+    descriptor = workspace.open(path)
+    try:
+        before = workspace.text_file(path, descriptor, MAX_FILE_BYTES).read()
+    finally:
+        os.close(descriptor)
+    if not (old + new).isascii() and before.decode(errors="replace").encode() != before:
+        raise ToolError("not_utf8", path=path)
     if not old or old == new:
         raise ToolError("edit_same" if old else "edit_empty")
-    content, count = replace(target.read_bytes(), old.encode(), new.encode())
+    content, count = replace(before, old.encode(), new.encode())
     if count == 0 or (count > 1 and not all):
         raise ToolError("edit_ambiguous" if count else "edit_missing", path=path, count=count)
     workspace.put(path, content)

@@ -1,6 +1,7 @@
 """The find tool."""
 
-from orchestrator.agents.tools.tool import Workspace, listing
+from orchestrator.agents.tools.tool import listing
+from orchestrator.agents.workspace import Workspace
 from orchestrator.core.globs import matcher
 
 MAX_FILES = 500

@@ -2,7 +2,8 @@
 
 import os
 
-from orchestrator.agents.tools.tool import ToolError, Workspace, listing
+from orchestrator.agents.tools.tool import listing
+from orchestrator.agents.workspace import ToolError, Workspace
 from orchestrator.core.globs import matcher
 
 MAX_MATCHES = 200
@@ -11,11 +12,11 @@ _MAX_READ = 16 * 2**20
 
 
 def grep(workspace: Workspace, pattern: str, path: str = ".", glob: str = "") -> str:
-    target = workspace.resolve(path)
-    if not target.is_relative_to(workspace.worktree.path):
+    root, relative = workspace.resolve(path)
+    if root != workspace.worktree.path:
         raise ToolError("outside", path=path)
-    target.stat()
-    folder = str(target.relative_to(workspace.worktree.path))
+    (root / relative).stat()
+    folder = str(relative)
     for dialect in ("--perl-regexp", "--extended-regexp"):
         options = ("-n", "-I", "-z", "--untracked", "--no-color", dialect, "-e", pattern, "--", f":(literal){folder}")
         found = workspace.worktree.git.run("grep", *options, ok=None, limit=_MAX_READ)

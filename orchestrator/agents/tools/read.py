@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import BinaryIO
 
-from orchestrator.agents.tools.tool import MAX_OUTPUT, ToolError, Workspace, listing
+from orchestrator.agents.tools.tool import listing
+from orchestrator.agents.workspace import MAX_OUTPUT, ToolError, Workspace
 from orchestrator.config.prompts import render
 
 MAX_FILE_BYTES = 512 * 2**20
@@ -13,22 +14,22 @@ MAX_LINE = 2000
 
 
 def read(workspace: Workspace, path: str, offset: int = 1, limit: int = 2000) -> str:
-    target = workspace.resolve(path)
-    if target.is_dir():
-        names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(target) if entry.name != ".git")
+    descriptor = workspace.open(path)
+    try:
+        if not os.path.isdir(descriptor):
+            return _numbered(workspace.text_file(path, descriptor, MAX_FILE_BYTES), path, max(offset, 1), limit)
+        names = sorted(
+            e.name + "/" * e.is_dir(follow_symlinks=False) for e in os.scandir(descriptor) if e.name != ".git"
+        )
         return listing(names, 1000) if names else render("empty")
-    size = target.stat().st_size
-    if not target.is_file():
-        raise ToolError("not_a_file", path=path)
-    if size > MAX_FILE_BYTES:
-        raise ToolError("too_large", path=path, size=size)
-    first = max(offset, 1)
+    finally:
+        os.close(descriptor)
+
+
+def _numbered(file: BinaryIO, path: str, first: int, limit: int) -> str:
     shown: list[str] = []
-    room = MAX_OUTPUT
-    with target.open("rb") as file:
-        if b"\0" in file.read(8000):
-            raise ToolError("binary", path=path, size=size)
-        file.seek(0)
+    room, size = MAX_OUTPUT, os.fstat(file.fileno()).st_size
+    with file:
         lines = _lines(file)
         skipped = sum(1 for _ in islice(lines, min(first - 1, size)))
         for number, line in enumerate(lines, first):

@@ -1,72 +1,17 @@
 """What a tool is, and the bounds that it works within."""
 
 import inspect
-import os
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from orchestrator.agents.backend import Effect, describe_problems
+from orchestrator.agents.workspace import MAX_OUTPUT, ToolError, Workspace
 from orchestrator.config.prompts import render, table
 from orchestrator.core.conversation import ToolSpec
-from orchestrator.core.specs import Command
 from orchestrator.core.tasks import off_loop
-from orchestrator.git.worktree import Worktree
-from orchestrator.process.commands import Finished
-
-MAX_OUTPUT = 30_000  # characters in one result
-TEMP = "$TMPDIR/"
-
-
-class ToolError(Exception):
-    """Goes back to the model, in the words of a notice."""
-
-    def __init__(self, notice: str | None, /, **values: object) -> None:
-        super().__init__(render(notice, **values) if notice else values["text"])
-
-
-@dataclass
-class Workspace:
-    worktree: Worktree
-    run: Callable[[Command, float], Awaitable[Finished]]
-    written: list[str] = field(default_factory=list)
-
-    def resolve(self, path: str) -> Path:
-        """Where a path really leads, if that is inside the worktree or its temp folder."""
-        root, temp = self.worktree.path, self.worktree.temp
-        target = Path(os.path.realpath(temp / path.removeprefix(TEMP) if path.startswith(TEMP) else root / path))
-        if target.is_relative_to(temp):
-            return target
-        if not target.is_relative_to(root):
-            raise ToolError("outside", path=path)
-        # Git refuses to store any name that some file system would take for .git.
-        if any(part.lower().rstrip(". ") in (".git", "git~1") for part in target.relative_to(root).parts):
-            raise ToolError("git_internal", path=path)
-        return target
-
-    def put(self, path: str, content: bytes) -> None:
-        """Replace a file in one step, keeping its mode."""
-        target = self.resolve(path)
-        if target.exists() and not target.is_file():
-            raise ToolError("not_a_file", path=path)
-        tracked = str(target.relative_to(self.worktree.path)) if target.is_relative_to(self.worktree.path) else None
-        for submodule in self.worktree.submodules() if tracked else ():
-            if target.is_relative_to(self.worktree.path / submodule):
-                raise ToolError("in_submodule", path=path, submodule=submodule)
-        self.worktree.temp.mkdir(exist_ok=True)
-        draft = self.worktree.slot / "draft"
-        draft.unlink(missing_ok=True)
-        draft.write_bytes(content)
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft.replace(target)
-        if tracked:
-            self.written.append(tracked)
 
 
 class Tool:

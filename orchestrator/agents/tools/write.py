@@ -1,6 +1,6 @@
 """The write tool."""
 
-from orchestrator.agents.tools.tool import Workspace
+from orchestrator.agents.workspace import Workspace
 from orchestrator.config.prompts import render
 
 

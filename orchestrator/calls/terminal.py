@@ -1,0 +1,69 @@
+"""A call's commands: confined, on record, and all ended when the call says so."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.calls.call import Call
+from orchestrator.calls.confinement import forget_short_name
+from orchestrator.core.specs import Command
+from orchestrator.core.tasks import off_loop, uninterrupted
+from orchestrator.core.text import redact
+from orchestrator.git.worktree import Worktree
+from orchestrator.process.shell import Finished, Shell
+
+
+class Terminal:
+    """One worktree, and one set of rights in it."""
+
+    def __init__(
+        self, call: Call, worktree: Worktree, temp: Path, *, writes: bool, network: bool, installing: bool
+    ) -> None:
+        self._call = call
+        self._runtime = call.runtime
+        self._worktree = worktree
+        self._temp = temp
+        self._writes = writes
+        self._network = network
+        self._installing = installing
+        self._shell: Shell | None = None
+        self._environment: dict[str, str] = {}
+
+    async def run(self, command: Command, timeout: float | None, limit: int, env: Mapping[str, str]) -> Finished:
+        self._call.heed_stop()
+        if self._shell and not self._shell.alive:
+            await self.close()
+        if self._writes:
+            self._worktree.soil()
+        shell = self._shell or await uninterrupted(self._open())
+        finished = await shell.run(
+            command,
+            cwd=self._worktree.path,
+            env={**self._environment, **env},
+            temp=self._temp,
+            timeout=timeout,
+            limit=limit,
+        )
+        hint = self._runtime.confinement.hint(finished, read_only=not self._writes)
+        return replace(finished, output=redact(finished.output, self._runtime.secrets), hint=hint)
+
+    async def close(self) -> None:
+        if self._shell:
+            await self._shell.close()
+            self._shell = None
+            forget_short_name(self._temp)
+            self._call.journal.forget_trees(self._call.id)
+
+    async def _open(self) -> Shell:
+        confinement = self._runtime.confinement
+
+        def start() -> Shell:
+            self._temp.mkdir(exist_ok=True)
+            worktree, temp, network = self._worktree, self._temp, self._network
+            self._environment = confinement.environment(worktree, temp, network=network, installing=self._installing)
+            return Shell(confinement.sandbox, confinement.policy(worktree, temp, writes=self._writes, network=network))
+
+        self._shell = await off_loop(start)
+        self._runtime.reaper.watch(self._shell.tree)
+        self._call.journal.add_tree(self._call.id, self._shell.tree)
+        return self._shell

@@ -1,0 +1,44 @@
+"""The user's own checkout as a run's shared worktree. It is snapshotted and never reset."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+from orchestrator.core.errors import GitError, UsageError
+from orchestrator.git.mirror import Mirror
+from orchestrator.git.worktree import Worktree
+from orchestrator.process.locks import lock
+
+
+class Checkout(Worktree):
+    def __init__(self, mirror: Mirror, root: Path, worktrees: Path) -> None:
+        slot = worktrees / "in-place" / hashlib.sha256(bytes(root)).hexdigest()[:12]
+        slot.mkdir(parents=True, exist_ok=True)
+        held = lock(slot / "lock", wait=False)
+        if held is None:
+            raise UsageError(f"Another run is working in place in {root}.", "Resume this one when that has stopped.")
+        super().__init__(mirror, root, slot, held)
+
+    def reset(self, commit: str) -> None:
+        raise AssertionError("the user's checkout is never reset")
+
+    def revert(self) -> None:
+        """A check's litter cannot be told from what the user made meanwhile, so it stays."""
+
+    def give_git(self) -> None:
+        """It has the user's."""
+
+    def move(self, commit: str) -> None:
+        """Only forward, and only over files that are as the last snapshot found them."""
+        added = self.mirror.git.paths("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", self.commit, commit)
+        if taken := [name for name in added if (self.path / name).is_file()]:
+            raise GitError(f"the merge would overwrite {taken[0]} in your checkout")
+        self.git("read-tree", "-m", "-u", self.commit, commit)
+        self.commit = commit
+
+    def new_files(self) -> list[str]:
+        """A repository inside the checkout is no part of it."""
+        return [path for path in super().new_files() if not path.endswith("/")]
+
+    def _find_submodules(self, bring: Callable[[Worktree, str], None]) -> None:
+        """They are the user's to fill and to move."""

@@ -1,0 +1,84 @@
+"""Bringing a repository's objects and settings into its mirror."""
+
+import json
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.core.errors import UsageError
+from orchestrator.git.gateway import Git
+from orchestrator.git.repository import Repository
+
+# What a file system can represent is a fact about the user's disk, not ours.
+OF_THE_DISK = ("core.filemode", "core.symlinks", "core.ignorecase")
+_CARRIED = ("autocrlf", "eol", "precomposeunicode", "excludesfile", "attributesfile")
+# With a URL that leads nowhere, no .lfsconfig can have it download: what the user lacks stays a pointer, as for them.
+_LFS = """\
+[filter "lfs"]
+\tprocess = git-lfs filter-process
+\trequired = true
+[lfs]
+\turl = file:///dev/null
+\tskipdownloaderrors = true
+"""
+
+
+def clone(repository: Repository, mirror: Path) -> None:
+    """Made aside and renamed, so that a mirror that exists is whole. A local clone hard-links the objects."""
+    draft = mirror.with_suffix(".draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    borrowed = ["--dissociate"] if (repository.common_dir / "objects/info/alternates").exists() else []
+    options = ["--quiet", "--bare", "--template=", "--no-reject-shallow", "--config", "include.path=carried"]
+    Git(mirror.parent, as_user=True)("clone", *options, *borrowed, str(repository.common_dir), str(draft))
+    (draft / "info").mkdir(exist_ok=True)
+    draft.rename(mirror)
+
+
+def fetch(repository: Repository, settings: dict[str, str], commit: str, mirror: Git) -> None:
+    ref = f"refs/orchestrator/fetched/{commit}"
+    if (mirror.cwd / ref).exists():
+        return
+    if not any(name.endswith(".promisor") for name in settings):
+        options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--update-shallow")
+        replace(mirror, as_user=True)("fetch", *options, str(repository.common_dir), f"+{commit}:{ref}")
+        return
+    # Asked for a fetch, a partial clone would download what it lacks, into the user's repository.
+    _link_missing(repository.common_dir / "objects", mirror.cwd / "objects")
+    if "\n?" in mirror("rev-list", "--objects", "--no-object-names", "--no-walk", "--missing=print", commit):
+        hint = "Download them once, as with: git archive HEAD > /dev/null"
+        raise UsageError(f"{repository.root} is a partial clone that lacks some files of {commit[:10]}.", hint)
+    mirror("update-ref", ref, commit)
+
+
+def carry_settings(repository: Repository, settings: dict[str, str], mirror: Path) -> None:
+    values = {name: settings[f"core.{name}"] for name in _CARRIED if f"core.{name}" in settings}
+    carried = "".join(["[core]\n", *(f"\t{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in values.items())])
+    large_files = repository.common_dir / settings.get("lfs.storage", "lfs") / "objects"
+    if "filter.lfs.process" in settings and shutil.which("git-lfs"):
+        carried += _LFS
+        _link_missing(large_files, mirror / "lfs/objects")
+    elif "filter.lfs.process" in settings and large_files.exists():
+        raise UsageError(f"{repository.root} uses Git LFS, and git-lfs is not on PATH.", "Install git-lfs.")
+    contents = {"carried": os.fsencode(carried), "origin": bytes(repository.root)}
+    for name in ("info/exclude", "info/attributes"):
+        source = repository.common_dir / name
+        contents[name] = source.read_bytes() if source.is_file() else b""
+    for name, content in contents.items():
+        if not (mirror / name).exists() or (mirror / name).read_bytes() != content:
+            (mirror / "draft").write_bytes(content)
+            (mirror / "draft").replace(mirror / name)
+
+
+def _link_missing(source: Path, target: Path) -> None:
+    """For stores whose files are named by their content."""
+    for folder, _, names in os.walk(source):
+        into = target / os.path.relpath(folder, source)
+        for name in names if into.name != "info" else ():
+            if not (into / name).exists() and not name.startswith(("tmp_", "multi-pack-index")):
+                into.mkdir(parents=True, exist_ok=True)
+                try:
+                    os.link(Path(folder, name), into / name)
+                except OSError:
+                    shutil.copyfile(Path(folder, name), target / "draft")
+                    (target / "draft").replace(into / name)

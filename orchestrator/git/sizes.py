@@ -1,0 +1,43 @@
+"""Limits on what is saved and checked out."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.core.errors import GitError, TooLarge
+from orchestrator.git.gateway import Git
+
+MAX_FILE_BYTES = 100 * 2**20
+MAX_NEW_BYTES = 2**30
+MAX_NEW_FILES = 100_000
+_PLENTY = 64 * 2**30  # with this much free, no checkout is worth measuring
+_SPARE = 256 * 2**20
+_BLOCK = 4096
+
+
+def refuse_too_large(root: Path, paths: Sequence[str]) -> None:
+    if len(paths) > MAX_NEW_FILES:
+        raise TooLarge(
+            f"{len(paths):,} new files, such as {paths[len(paths) // 2]}, pass the limit of {MAX_NEW_FILES:,}"
+        )
+    total = 0
+    for path in paths:
+        with suppress(OSError):
+            total += (size := os.lstat(root / path).st_size)
+            if size > MAX_FILE_BYTES:
+                raise TooLarge(
+                    f"{path} is {size / 2**20:,.0f} MiB, and a new file may be {MAX_FILE_BYTES // 2**20} MiB"
+                )
+            if total > MAX_NEW_BYTES:
+                raise TooLarge(f"new files, such as {path}, pass the limit of {MAX_NEW_BYTES // 2**30} GiB together")
+
+
+def require_room(git: Git, commit: str, folder: Path) -> None:
+    free = shutil.disk_usage(folder).free
+    if free < _PLENTY:
+        sizes = git("ls-tree", "-r", "--format=%(objectsize)", commit).split()
+        needed = _SPARE + sum(int(size) + _BLOCK for size in sizes if size.isdigit())
+        if needed > free:
+            raise GitError(f"a checkout needs {needed // 2**20:,} MiB, and {folder} has {free // 2**20:,} MiB free")

@@ -1,0 +1,53 @@
+"""Confinement by Linux namespaces, through bubblewrap."""
+
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from orchestrator.process.sandbox.policy import Entry, Policy
+
+# Without capabilities even root cannot mount its way out.
+_BASE = (
+    "--unshare-all",
+    "--cap-drop",
+    "ALL",
+    "--die-with-parent",
+    "--ro-bind",
+    "/",
+    "/",
+    "--dev",
+    "/dev",
+    "--proc",
+    "/proc",
+)
+
+
+class Bubblewrap:
+    def __init__(self) -> None:
+        """Raises OSError where it does not work."""
+        self.name = "bubblewrap"
+        self.confines = True
+        self.gaps = ["A Unix socket outside the hidden folders can be connected to."]
+        program = shutil.which("bwrap")
+        if not program:
+            raise OSError("bwrap is not on PATH")
+        trial = subprocess.run([program, *_BASE, "/bin/sh", "-c", ":"], env={}, capture_output=True, text=True)
+        if trial.returncode:
+            raise OSError(trial.stderr.strip())
+        self._program = program
+
+    @contextmanager
+    def enter(self, policy: Policy) -> Iterator[Entry]:
+        argv = [self._program, *_BASE, *["--share-net"] * policy.network]
+        sealed = []
+        for path, access in policy.outermost_first:
+            if access != "hidden":
+                argv += ["--bind" if access == "write" else "--ro-bind", str(path), str(path)]
+            elif path.is_dir():
+                argv += ["--tmpfs", str(path)]
+                # Last, once the mount points inside are made. A write must fail, not vanish.
+                sealed += ["--remount-ro", str(path)]
+            else:
+                argv += ["--dev-bind", "/dev/null", str(path)]
+        yield Entry((*argv, *sealed, "--"), {"own_processes": True}, own_network=not policy.network)

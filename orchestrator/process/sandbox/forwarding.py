@@ -1,0 +1,47 @@
+"""Carrying connections from a sandbox's own loopback to the same port on this machine's."""
+
+import asyncio
+import socket
+from contextlib import suppress
+
+
+class Forwarder:
+    def __init__(self) -> None:
+        self._servers: list[asyncio.Server] = []
+        self._writers: set[asyncio.StreamWriter] = set()
+
+    async def add(self, descriptor: int) -> None:
+        listener = socket.socket(fileno=descriptor)
+        listener.set_inheritable(False)
+        self._servers.append(await asyncio.start_server(self._carry, sock=listener))
+
+    def close(self) -> None:
+        for server in self._servers:
+            server.close()
+        for writer in self._writers:
+            writer.transport.abort()
+
+    async def _carry(self, inner_reader: asyncio.StreamReader, inner_writer: asyncio.StreamWriter) -> None:
+        writers = [inner_writer]
+        self._writers.add(inner_writer)
+        try:
+            with suppress(OSError):
+                outer_reader, outer_writer = await asyncio.open_connection(
+                    "localhost", inner_writer.get_extra_info("sockname")[1]
+                )
+                writers.append(outer_writer)
+                self._writers.add(outer_writer)
+                await asyncio.gather(_copy(inner_reader, outer_writer), _copy(outer_reader, inner_writer))
+        finally:
+            self._writers.difference_update(writers)
+            for writer in writers:
+                writer.close()
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with suppress(OSError):
+        while data := await reader.read(2**16):
+            writer.write(data)
+            await writer.drain()
+    with suppress(OSError, RuntimeError):
+        writer.write_eof()

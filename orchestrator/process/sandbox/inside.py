@@ -1,0 +1,153 @@
+"""The program inside a sandbox, which starts its commands so that they share its processes and its loopback.
+
+It is run as a script for each call, so it imports only what is built in or small: `os` alone would double its start.
+Its standard input is a socket. Orders come on it as marshalled values, each after its length; answers go as lines.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import marshal
+import posix
+import select
+import sys
+
+_PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
+_CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000
+_LANDLOCK_RESTRICT_SELF, _SIOCSIFFLAGS = 446, 0x8914
+_SIGNALS = (_signal.SIGCHLD, _signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP)
+
+COMMAND_LINE = (getattr(sys, "_base_executable", sys.executable), "-I", "-S", __file__)
+
+
+def libc(name: str, *arguments: int | bytes) -> None:
+    import ctypes
+
+    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    if getattr(ctypes.CDLL(None, use_errno=True), name)(*words) < 0:
+        raise OSError(ctypes.get_errno(), f"{name}: {posix.strerror(ctypes.get_errno())}")
+
+
+def unshare_network() -> None:
+    user, group = posix.getuid(), posix.getgid()
+    libc("unshare", _CLONE_NEWNET | (_CLONE_NEWUSER if user else 0))
+    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"} if user else {}
+    for name, text in maps.items():
+        with open(f"/proc/self/{name}", "wb") as file:
+            file.write(text.encode())
+    any_socket = _socket.socket()
+    libc(
+        "ioctl", any_socket.fileno(), _SIOCSIFFLAGS, b"lo".ljust(16, b"\0") + (1).to_bytes(2, sys.byteorder) + bytes(22)
+    )
+    any_socket.close()
+
+
+def restrict(ruleset: int) -> None:
+    libc("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    libc("syscall", _LANDLOCK_RESTRICT_SELF, ruleset, 0)
+    libc("capset", (0x20080522).to_bytes(4, sys.byteorder) + bytes(4), bytes(24))
+    posix.close(ruleset)
+
+
+def hand_over_listeners(channel: _socket.socket, ports: list[int]) -> None:
+    """Listen inside on each port that is to be forwarded, and let the process outside accept."""
+    for port in ports:
+        for family, host in ((_socket.AF_INET, "127.0.0.1"), (_socket.AF_INET6, "::1")):
+            try:
+                listener = _socket.socket(family)
+                listener.bind((host, port))
+            except OSError:
+                if family == _socket.AF_INET6:
+                    continue
+                raise
+            listener.listen(128)
+            rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.fileno().to_bytes(4, sys.byteorder))
+            channel.sendmsg([b"+"], [rights])
+            listener.close()
+
+
+def receive(channel: _socket.socket, count: int) -> bytes:
+    data = b""
+    while len(data) < count:
+        if not (piece := channel.recv(count - len(data))):
+            raise EOFError
+        data += piece
+    return data
+
+
+def read_order(channel: _socket.socket) -> bytes:
+    return receive(channel, int.from_bytes(receive(channel, 4), "big"))
+
+
+def start(argv: list[str], env: dict[str, str], cwd: str, log: str) -> int:
+    posix.chdir(cwd)
+    files = [
+        (posix.POSIX_SPAWN_OPEN, 0, "/dev/null", posix.O_RDONLY, 0),
+        (posix.POSIX_SPAWN_OPEN, 1, log, posix.O_WRONLY | posix.O_APPEND, 0),
+        (posix.POSIX_SPAWN_DUP2, 1, 2),
+    ]
+    return posix.posix_spawn(
+        argv[0], argv, env, file_actions=files, setpgroup=0, setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ)
+    )
+
+
+def serve(channel: _socket.socket) -> None:
+    """An order is a command to start, or None to kill the one that is running."""
+    woken, wake = posix.pipe()
+    posix.set_blocking(wake, False)
+    _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    for number in _SIGNALS:
+        _signal.signal(number, lambda *_: None)  # an agent's `pkill python` does not mean us
+    running = 0
+    while True:
+        ready = select.select([channel.fileno(), woken], [], [])[0]
+        if woken in ready:
+            posix.read(woken, 4096)
+            while (ended := reap(posix.WNOHANG))[0]:
+                if ended[0] == running:
+                    running = 0
+                    channel.sendall(b"%d\n" % posix.waitstatus_to_exitcode(ended[1]))
+        if channel.fileno() not in ready:
+            continue
+        order = marshal.loads(read_order(channel))
+        try:
+            if order:
+                running = start(*order)
+            elif running:
+                posix.killpg(running, _signal.SIGKILL)
+        except (OSError, ValueError) as error:
+            channel.sendall(f"{error!a}\n".encode() * bool(order))
+
+
+def reap(flags: int) -> tuple[int, int]:
+    try:
+        return posix.waitpid(-1, flags)
+    except ChildProcessError:
+        return 0, 0
+
+
+def main() -> None:
+    if sys.argv[1:] == ["probe"]:
+        unshare_network()
+        return
+    channel = _socket.socket(fileno=0)
+    orders = marshal.loads(read_order(channel))
+    # Orphans become our children, where they can be found. In a process namespace of our own, they end when we do.
+    adopts = sys.platform == "linux" and not orders.get("own_processes")
+    if adopts:
+        libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if orders.get("unshare"):
+        unshare_network()
+    hand_over_listeners(channel, orders["forward"])
+    if "ruleset" in orders:
+        restrict(orders["ruleset"])
+    channel.sendall(b"\n")
+    try:
+        serve(channel)
+    except (EOFError, ConnectionError):
+        while adopts and reap(0)[0]:
+            pass
+    posix._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""Confinement by Landlock, which needs no install and no privilege."""
+
+import ctypes
+import os
+import struct
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from orchestrator.process.sandbox.inside import COMMAND_LINE
+from orchestrator.process.sandbox.policy import Access, Entry, Policy
+
+_CREATE_RULESET, _ADD_RULE = 444, 445
+_PATH_RULE, _PORT_RULE = 1, 2
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE, _IOCTL, _RESOLVE_UNIX = (
+    1 << n for n in (0, 1, 2, 3, 14, 15, 16)
+)
+_FOR_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL | _RESOLVE_UNIX
+_CONNECT_TCP, _SEND_UDP = 1 << 1, 1 << 3
+_SCOPES = 0b11  # abstract Unix sockets, and signals
+_OLDEST = 3  # before it, any file could be truncated
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/ptmx", "/dev/pts", "/dev/shm")
+
+
+def _call(number: int, *arguments: int | bytes | None) -> int:
+    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in (number, *arguments)]
+    result: int = _LIBC.syscall(*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+_LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+class Landlock:
+    """Where namespaces are allowed it adds a network of the command's own, since Landlock knows ports but not hosts."""
+
+    def __init__(self, *, namespaces: bool = True) -> None:
+        """Raises OSError where it does not work."""
+        if sys.platform != "linux":
+            raise OSError("this is not Linux")
+        self.name = "landlock"
+        self.confines = True
+        self._abi = abi = _call(_CREATE_RULESET, None, 0, 1)
+        self._namespaces = namespaces and subprocess.run([*COMMAND_LINE, "probe"], capture_output=True).returncode == 0
+        if abi < _OLDEST or (abi < 4 and not self._namespaces):
+            raise OSError(f"version {abi} is too old; Linux 6.7 has all that is needed")
+        self._handled = (1 << (17 if abi >= 9 else 16 if abi >= 5 else 15)) - 1
+        gaps = {
+            "Modes and times of files outside the worktree can be changed.": True,
+            "The names of files in hidden folders can be listed.": True,
+            "With --in-place, the checkout's .git can be written.": True,
+            "Unix sockets, such as Docker's, can be connected to.": abi < 9,
+            "Your other processes can be signalled.": abi < 6,
+            "Only $ORCHESTRATOR_PORTS and `connect` ports can be reached, and on any host.": not self._namespaces,
+            "UDP is not blocked.": not self._namespaces and abi < 10,
+        }
+        self.gaps = [gap for gap, applies in gaps.items() if applies]
+
+    @contextmanager
+    def enter(self, policy: Policy) -> Iterator[Entry]:
+        own_network = self._namespaces and not policy.network
+        by_port = 0 if policy.network or own_network else _CONNECT_TCP | (_SEND_UDP if self._abi >= 10 else 0)
+        attributes = struct.pack("QQQ", self._handled, by_port, _SCOPES if self._abi >= 6 else 0)
+        ruleset = _call(_CREATE_RULESET, attributes, len(attributes), 0)
+        try:
+            # Build tools list every folder above the one that they work in.
+            self._allow(ruleset, Path("/"), _READ_DIR)
+            for path, access in [(Path("/"), "read"), *policy.paths.items(), *((Path(d), "write") for d in _DEVICES)]:
+                self._grant(ruleset, path, access, [p for p, a in policy.paths.items() if a == "hidden"])
+            for port in (*policy.connect, *policy.ports) if by_port else ():
+                _call(_ADD_RULE, ruleset, _PORT_RULE, struct.pack("QQ", by_port, port), 0)
+            yield Entry((), {"ruleset": ruleset, "unshare": own_network}, (ruleset,), own_network)
+        finally:
+            os.close(ruleset)
+
+    def _grant(self, ruleset: int, path: Path, access: Access | str, hidden: list[Path]) -> None:
+        """A rule covers all below it and nothing can be taken back, so the way to a hidden path goes piecemeal."""
+        if access == "hidden":
+            return
+        rights = self._handled if access == "write" else _EXECUTE | _READ_FILE
+        parts = path.parts
+        inside = [each for each in hidden if each.parts[: len(parts)] == parts]
+        if not inside:
+            self._allow(ruleset, path, rights)
+        elif path not in inside:
+            detours = {each.parts[len(parts)] for each in inside}
+            with suppress(OSError), os.scandir(path) as entries:
+                for entry in entries:
+                    if entry.name not in detours and not entry.is_symlink():
+                        self._allow(ruleset, entry.path, rights)
+            for name in detours:
+                self._grant(ruleset, path / name, access, inside)
+
+    def _allow(self, ruleset: int, path: Path | str, rights: int) -> None:
+        with suppress(FileNotFoundError, PermissionError):
+            descriptor = os.open(path, getattr(os, "O_PATH", 0) | os.O_NOFOLLOW)
+            try:
+                fitting = rights if os.path.isdir(descriptor) else rights & _FOR_FILES
+                _call(_ADD_RULE, ruleset, _PATH_RULE, struct.pack("=Qi", fitting, descriptor), 0)
+            finally:
+                os.close(descriptor)

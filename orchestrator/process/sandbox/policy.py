@@ -1,0 +1,53 @@
+"""The seam between a command and whatever confines it."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+Access = Literal["hidden", "read", "write"]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Everything is readable and nothing writable, except as `paths` says. The deepest path decides."""
+
+    paths: dict[Path, Access]  # real paths that exist
+    network: bool = False
+    connect: tuple[int, ...] = ()  # ports of this machine that stay reachable without the network
+    ports: range = range(0)  # the worktree's own
+
+    @property
+    def outermost_first(self) -> list[tuple[Path, Access]]:
+        return sorted(self.paths.items(), key=lambda item: item[0].parts)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How to get inside: a prefix for the command line, and what inside.py must do there."""
+
+    argv: tuple[str, ...] = ()
+    orders: dict[str, int] = field(default_factory=dict)
+    descriptors: tuple[int, ...] = ()
+    own_network: bool = False  # it has a loopback of its own, to which `connect` ports must be forwarded
+
+
+class Sandbox(Protocol):
+    name: str
+    confines: bool
+    gaps: list[str]  # what it does not enforce on this machine, for people to read
+
+    def enter(self, policy: Policy) -> AbstractContextManager[Entry]:
+        """The entry is good until the block ends."""
+
+
+class Unconfined:
+    def __init__(self) -> None:
+        self.name = "none"
+        self.confines = False
+        self.gaps = ["Commands can do all that you can."]
+
+    @contextmanager
+    def enter(self, policy: Policy) -> Iterator[Entry]:
+        yield Entry()

@@ -1,0 +1,48 @@
+"""Where credentials, and sockets that lead out of a sandbox, are usually found."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+_IN_HOME = """
+    .ssh .gnupg .aws .azure .kube .docker .oci .vault-token .terraform.d/credentials.tfrc.json .password-store
+    .netrc .git-credentials .pypirc .pgpass .my.cnf .cargo/credentials .cargo/credentials.toml .gem/credentials
+    .cache/huggingface/token .claude .claude.json .codex .gemini .mozilla .pki .local/share/keyrings .Xauthority
+    .env .envrc .secrets .bashrc .bash_profile .bash_login .profile .zshrc .zshenv .zprofile
+    .bash_history .zsh_history .python_history .local/share/fish Library/Keychains Library/Cookies
+"""
+_IN_CONFIG = (
+    "gh glab-cli gcloud anthropic openai op rclone doctl fish git/credentials environment.d google-chrome chromium"
+)
+# Builds need these when they only name a registry.
+_PERHAPS = """
+    .npmrc .yarnrc .yarnrc.yml .m2/settings.xml .gradle/gradle.properties .pip/pip.conf .config/pip/pip.conf
+    .config/uv/uv.toml
+"""
+_CREDENTIAL = re.compile(rb"auth|token|password|secret|://[^/\s]+:[^/\s]+@", re.I)
+_SYSTEM = "/etc/shadow /etc/gshadow /etc/ssh /tmp/.X11-unix /tmp/.ICE-unix"
+_VARIABLES = """
+    SSH_AUTH_SOCK XDG_RUNTIME_DIR GNUPGHOME KUBECONFIG GOOGLE_APPLICATION_CREDENTIALS AWS_SHARED_CREDENTIALS_FILE
+    CLAUDE_CONFIG_DIR CODEX_HOME
+"""
+# Name resolution, and NixOS itself, live among the sockets in /run.
+_NEEDED_IN_RUN = "/etc/resolv.conf /run/current-system /run/wrappers /run/opengl-driver"
+
+
+def secret_paths(environ: Mapping[str, str]) -> Iterator[Path]:
+    home = Path(environ.get("HOME") or Path.home())
+    config = Path(environ.get("XDG_CONFIG_HOME") or home / ".config")
+    yield from (home / name for name in _IN_HOME.split())
+    yield from (config / name for name in _IN_CONFIG.split())
+    for name in _PERHAPS.split():
+        with suppress(OSError):
+            if _CREDENTIAL.search((home / name).read_bytes()):
+                yield home / name
+    yield from map(Path, ("/run", f"/tmp/tmux-{os.getuid()}", *_SYSTEM.split()))
+    yield from (Path(environ[name]) for name in _VARIABLES.split() if environ.get(name, "").startswith("/"))
+
+
+def needed_paths() -> Iterator[Path]:
+    return map(Path, _NEEDED_IN_RUN.split())

@@ -1,0 +1,187 @@
+"""Running a call's commands in one sandbox, each with its output in a file."""
+
+import asyncio
+import marshal
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from orchestrator.core.errors import OrchestratorError
+from orchestrator.core.specs import Command
+from orchestrator.core.tasks import off_loop, uninterrupted
+from orchestrator.process.sandbox.forwarding import Forwarder
+from orchestrator.process.sandbox.inside import COMMAND_LINE
+from orchestrator.process.sandbox.policy import Policy, Sandbox
+from orchestrator.process.trees import MARK_VARIABLE, Tree, end_trees
+
+MAX_OUTPUT_BYTES = 256 * 2**20
+_WATCH_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Finished:
+    exit_code: int
+    output: str = ""
+    rest: str | None = None  # the name of the file with all of the output, when that is only its two ends
+    stopped: str | None = None  # why it was ended, if it did not end by itself
+    hint: str = ""  # the setting that would allow what the sandbox seems to have refused
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0 and not self.stopped
+
+    @property
+    def explained(self) -> str:
+        return f"{self.output.rstrip()}\n{self.hint}" if self.hint else self.output
+
+    @property
+    def verdict(self) -> str:
+        if self.stopped:
+            return self.stopped
+        names = {number.value: number.name for number in signal.Signals}
+        if self.exit_code < 0:
+            return f"killed by {names.get(-self.exit_code, f'signal {-self.exit_code}')}"
+        # A shell reports a child that a signal killed as 128 plus its number.
+        name = names.get(self.exit_code - 128)
+        return f"exit {self.exit_code}" + (f", killed by {name}" if name else "")
+
+
+class Shell:
+    """What a command leaves in the background goes on, and the next command can reach it, until `close`."""
+
+    def __init__(self, sandbox: Sandbox, policy: Policy) -> None:
+        """This blocks. No command starts before `run`, so the caller can first put `tree` on record."""
+        self.alive = True
+        self._forwarder = Forwarder()
+        self._answers = b""
+        self._said = b""  # all of it, to explain a failure to start
+        self._ready = False
+        self._channel, theirs = socket.socketpair()
+        mark = os.urandom(8).hex()
+        library_path = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+        with theirs, sandbox.enter(policy) as entry:
+            self._process = subprocess.Popen(
+                [*entry.argv, os.path.realpath(COMMAND_LINE[0]), *COMMAND_LINE[1:]],
+                cwd="/",
+                env={**library_path, MARK_VARIABLE: mark},
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=theirs.fileno(),
+                pass_fds=entry.descriptors,
+                start_new_session=True,
+            )
+        self.tree = Tree(self._process.pid, psutil.Process(self._process.pid).create_time(), mark)
+        self._orders = {**entry.orders, "forward": list(policy.connect) if entry.own_network else []}
+        self._channel.setblocking(False)
+
+    async def run(
+        self, command: Command, *, cwd: Path, env: Mapping[str, str], temp: Path, timeout: float | None, limit: int
+    ) -> Finished:
+        """At most `limit` bytes of the output come back. After a cancellation, the caller must `close`."""
+        if not self._ready:
+            await self._get_ready()
+        if isinstance(command, str):
+            argv = [shutil.which("bash") or "/bin/sh", "-c", command]
+        else:
+            argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *command]
+        log = temp / f"output-{os.urandom(4).hex()}.txt"
+        own = Tree(0, time.time(), f"{self.tree.mark}/{log.stem}")
+        # Read through this descriptor only: by the time the command ends, the name may be a link to anything.
+        with log.open("x+b") as output:
+            await self._send((argv, {**env, MARK_VARIABLE: own.mark}, str(cwd), str(log)))
+            deadline = time.monotonic() + (timeout or float("inf"))
+            stopped = None
+            while (answer := await self._answer(min(_WATCH_SECONDS, timeout or 1))) is None:
+                if stopped:
+                    answer, self.alive = "", False  # the program inside has been frozen
+                    break
+                if time.monotonic() >= deadline:
+                    stopped = f"timed out after {timeout:g} s"
+                elif os.fstat(output.fileno()).st_size > MAX_OUTPUT_BYTES:
+                    stopped = f"stopped for printing more than {MAX_OUTPUT_BYTES // 2**20} MiB"
+                if stopped:
+                    await self._send(None)
+                    await off_loop(end_trees, [own], watched=False)
+            text, whole = _both_ends(output.fileno(), limit)
+        if whole:
+            with suppress(OSError):
+                log.unlink()
+        if not answer.removeprefix("-").isdecimal():
+            return Finished(
+                126, text, stopped=stopped or (f"could not start: {answer}" if answer else "its sandbox was killed")
+            )
+        return Finished(int(answer), text, None if whole else log.name, stopped)
+
+    async def close(self) -> None:
+        """Return once every process that began here is dead."""
+        self._forwarder.close()
+        self._channel.close()
+        await uninterrupted(off_loop(self._end))
+
+    def _end(self) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.02)  # it exits by itself unless it has children
+        end_trees([self.tree], watched=True)
+        self._process.wait()
+
+    async def _get_ready(self) -> None:
+        await self._send(self._orders)
+        if (await self._answer(None)) != "" or not self.alive:
+            while self.alive:
+                await self._receive(None)
+            raise OrchestratorError(
+                f"The sandbox could not start: {self._said.decode(errors='replace').strip()[-300:]}"
+            )
+        self._ready = True
+
+    async def _send(self, order: Any) -> None:
+        data = marshal.dumps(order)
+        with suppress(ConnectionError):  # the answer will be that it has gone
+            await asyncio.get_running_loop().sock_sendall(self._channel, len(data).to_bytes(4, "big") + data)
+
+    async def _answer(self, seconds: float | None) -> str | None:
+        """The next line; an empty one if the other side has gone, and None if none came in time."""
+        while self.alive and b"\n" not in self._answers:
+            if not await self._receive(seconds):
+                return None
+        line, _, self._answers = self._answers.partition(b"\n")
+        return line.decode(errors="replace")
+
+    async def _receive(self, seconds: float | None) -> bool:
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._channel, readable.set)
+        try:
+            async with asyncio.timeout(seconds):
+                await readable.wait()
+        except TimeoutError:
+            return False
+        finally:
+            loop.remove_reader(self._channel)
+        data, descriptors = b"", list[int]()
+        with suppress(ConnectionError):
+            data, descriptors, _, _ = socket.recv_fds(self._channel, 4096, 0 if self._ready else 8)
+        for descriptor in descriptors:
+            await self._forwarder.add(descriptor)
+        self.alive = bool(data)
+        self._answers = (self._answers + data.lstrip(b"+"))[-8192:]
+        self._said = (self._said + data)[-8192:]
+        return True
+
+
+def _both_ends(descriptor: int, limit: int) -> tuple[str, bool]:
+    size = os.fstat(descriptor).st_size
+    if size <= limit:
+        return os.pread(descriptor, size, 0).decode(errors="replace"), True
+    first = limit // 3
+    head, tail = os.pread(descriptor, first, 0), os.pread(descriptor, limit - first, size - limit + first)
+    return (head + f"\n[… {size - limit:,} bytes left out …]\n".encode() + tail).decode(errors="replace"), False
