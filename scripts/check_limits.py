@@ -39,7 +39,9 @@ async def verdict_on(case: Case, api: Api, server: ScriptedModel) -> Verdict | N
     provider = Provider("scripted", api, server.base_url(api), None, "")
     adapter = SdkApi(provider)
     try:
-        await adapter.complete(Request(Model(provider, "m", None, ModelTable()), "s", (), [Message("user", "u")], 16))
+        await adapter.complete(
+            Request(Model(provider, "m", None, ModelTable()), "s", (), [Message("user", "u")], 16), lambda: None
+        )
     except RequestFailed as failure:
         return classify(failure, datetime.fromisoformat(case["now"]).timestamp())
     finally:

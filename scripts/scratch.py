@@ -5,14 +5,15 @@ import shutil
 import subprocess
 from pathlib import Path
 
-PROGRAMS = ("git", "sh", "bash", "env", "cat", "sleep", "grep", "touch", "ls", "true")
+PROGRAMS = ("git", "sh", "bash", "env", "cat", "sleep", "grep", "touch", "ls", "true", "bwrap")
 
 
 def clear_environment(folder: Path) -> None:
     """From here on, this process and its children see no key or setting of the machine's, and only loopback."""
     (folder / "bin").mkdir()
     for name in PROGRAMS:
-        (folder / "bin" / name).symlink_to(shutil.which(name) or name)
+        if found := shutil.which(name):
+            (folder / "bin" / name).symlink_to(found)
     os.environ.clear()
     os.environ.update(
         HOME=str(folder),

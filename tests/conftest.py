@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from orchestrator import UsageError
+from orchestrator.process.sandbox.choice import choose_sandbox
 from orchestrator.testing import APIS, ScriptedModel
 from tests.project import SHARED, Project
 
@@ -14,7 +16,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-PROGRAMS = "git sh bash env cat sleep seq head tr mkdir rm ls ln mv cp chmod touch grep true false mkfifo setsid yes bwrap git-lfs"
+PROGRAMS = """
+    git git-lfs bwrap sh bash env true false sleep cat head seq tr grep sed basename dirname uname
+    ls mkdir mkfifo touch chmod ln mv cp rm
+"""
 
 
 @pytest.fixture(scope="session")
@@ -70,4 +75,16 @@ def project(tmp_path: Path, model):
 @pytest.fixture(params=APIS)
 def api(request, project):
     project.configure(api=request.param)
+    return request.param
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"])
+def mechanism(request, project):
+    """Each of the Linux mechanisms that works here."""
+    try:
+        choose_sandbox(request.param)
+    except UsageError as error:
+        pytest.skip(" ".join(error.message.split()))
+    project.mechanism = request.param
+    project.configure()
     return request.param

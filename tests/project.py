@@ -64,7 +64,7 @@ class Project:
         self.model = model
         self.repo = folder / "repo"
         self.home = folder / "home"
-        self.tables = ""  # in every config that is written
+        self.mechanism = None
         self.clock = SkippingClock()
         self.repo.mkdir()
         self.home.mkdir()
@@ -80,10 +80,12 @@ class Project:
             child.communicate()
         self.client.__exit__()
 
-    def configure(self, top="", tables="", *, api="openai-chat", name="claude-sonnet-5-6"):
+    def configure(self, top="", tables="", *, sandbox="", api="openai-chat", name="claude-sonnet-5-6"):
         provider = f'[providers.scripted]\napi = "{api}"\nbase_url = "{self.model.base_url(api)}"\n'
+        sandbox += f'\nmechanism = "{self.mechanism}"' if self.mechanism else ""
+        tables = textwrap.dedent(tables) + f"\n[sandbox]\n{sandbox}" * bool(sandbox)
         profile = f'[profiles.medium]\nmodel = "scripted/{name}"\n'
-        (self.home / "config.toml").write_text(f"{top}\n{provider}{profile}{textwrap.dedent(tables)}{self.tables}")
+        (self.home / "config.toml").write_text(f"{top}\n{provider}{profile}{tables}")
 
     def write(self, files):
         for name, text in files.items():
@@ -104,6 +106,10 @@ class Project:
 
     def run(self, body, *, above="", **options):
         return asyncio.run(self.client.run(self.flow(body, above=above), **options))
+
+    def sh(self, command, options="", **flags):
+        """The result of one isolated command, as JSON."""
+        return self.run(f'return await ctx.sh({command!r}, False, isolation="worktree", {options})', **flags).unwrap()
 
     def task(self, prompt="Do it.", **options):
         return asyncio.run(self.client.run("task", {"prompt": prompt}, **options))

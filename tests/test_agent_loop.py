@@ -215,3 +215,9 @@ def test_an_overflow_is_compacted_and_never_sent_again_as_it_was(project, model,
 def test_a_prompt_that_cannot_fit_fails_at_once(project, model):
     model.script = steps(error(413, "Request exceeds the maximum size", kind="request_too_large"))
     assert "the prompt is too long" in project.task().error and len(model.exchanges) == 1
+
+
+def test_a_long_task_alone_is_no_reason_to_compact(project, model):
+    project.configure(tables='[models."scripted/small"]\ncontext_window = 32768', name="small")
+    model.script = lambda seen: call("write", path=str(seen.turn), content="x") if seen.turn < 5 else "Done."
+    assert project.task("word " * 17000).unwrap() == "Done." and len(model.answered) == 6

@@ -91,6 +91,9 @@ def test_a_quota_in_mid_run_pauses_it_and_a_new_process_finishes_it(project, mod
         ("x: list[str]", ["@../list.txt"], ["a", "b"]),
         ("x: dict[str, float]", ['{"a": 1}'], {"a": 1.0}),
         ("x: str", ["@@home"], "@home"),
+        ("x: list[str]", ["-i", "x=@../list.txt", "-i", "x=[id].tsx"], ["a", "b", "[id].tsx"]),
+        ("x: list[str]", ["[id].tsx"], ["[id].tsx"]),
+        ("x: list[str]", ["-i", "x="], []),
     ],
 )
 def test_a_value_is_read_by_its_inputs_type(project, inputs, arguments, value):
@@ -104,6 +107,7 @@ def test_a_value_is_read_by_its_inputs_type(project, inputs, arguments, value):
         (["run", "tsak", "x"], "Did you mean 'task'?"),
         (["run", "missing.py"], "no workflow file"),
         (["run", "task"], "needs the input 'prompt'"),
+        (["run", "task", " "], "The input 'prompt' does not fit"),
         (["run", "task", "x", "-i", "chek=y"], "Did you mean 'check'?"),
         (["run", "task", "x", "--profile", "huge"], "Unknown profile 'huge'"),
         (["run", "task", "x", "--model", "nobody/m"], "unknown provider 'nobody'"),

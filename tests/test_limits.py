@@ -252,3 +252,26 @@ def test_a_wait_follows_the_wall_clock_across_a_sleep(monkeypatch):
         return waiting.done()
 
     assert asyncio.run(sleep_through())
+
+
+@pytest.mark.parametrize("fault", [error(401), error(503), error(413)], ids=["refuses", "is down", "is too small"])
+def test_a_fallback_that_cannot_serve_is_no_worse_than_none(project, model, other, fault):
+    with_other(project, other, fallback=True)
+    model.script, other.script = Quota(project.clock, writer, allowed=1), steps(fault)
+    assert project.task("x").unwrap() == "wrote x" and "does without the fallback" in project.cli("logs").stdout
+
+
+def test_losing_the_network_in_mid_run_is_a_pause_but_a_wrong_address_is_a_failure(project):
+    with ScriptedModel(lambda seen: Reply(calls=[call("read", path="a.txt")], headers={"connection": "close"})) as gone:
+        with_other(project, gone)
+        assert project.run('await ctx.agent("x", model="other/m", max_turns=1)').state == "failed"
+    run = project.resume(max_wait=0)
+    assert run.pause.reason == "interrupted" and run.pause.resumes_at and "connection failed" in run.pause.detail
+    project.clock.advance(WEEK)
+    assert "connection failed" in project.run('await ctx.agent("x", model="other/m")').error
+
+
+def test_no_command_starts_after_until(project, model):
+    model.script = lambda seen: project.clock.advance(100) or call("bash", command="touch late")
+    run = project.task(until=project.clock.now() + 50)
+    assert run.state == "paused" and project.changed(run, "task") == []

@@ -197,3 +197,11 @@ def test_service_files_start_the_worker_and_hold_no_key(project, monkeypatch):
 def test_chaos_in_short():
     chaos = subprocess.run([sys.executable, ROOT / "scripts/chaos.py", "--kills", "30"], capture_output=True, text=True)
     assert chaos.returncode == 0, chaos.stdout + chaos.stderr
+
+
+def test_ctrl_c_during_a_wait_keeps_a_worker_from_waking_the_run(project, model):
+    model.script = limited_once(model, 3600)
+    child = project.spawn("run", "task", "x")
+    wait_until(lambda: project.client.list() and state(project) == "paused")
+    child.send_signal(signal.SIGINT)
+    assert child.wait() == 130 and project.client.show().pause.resumes_at is None

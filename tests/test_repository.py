@@ -113,7 +113,7 @@ def test_the_pool_is_bounded(project):
     project.configure(tables=f'[sandbox]\nwritable = ["{meet}"]')
     wait = f"touch {meet}/{{n}}; until [ $(ls {meet} | grep -c .) = 20 ]; do sleep 0.1; done"
     project.run(f'await ctx.parallel(ctx.sh(f{wait!r}, isolation="worktree") for n in range(20))', jobs=20).unwrap()
-    assert len(os.listdir(next(project.home.glob("worktrees/*")))) == MAX_IDLE
+    assert len(os.listdir(next(project.home.glob("worktrees/repo-*")))) == MAX_IDLE
 
 
 def test_two_processes_share_the_pool_while_the_user_commits(project):

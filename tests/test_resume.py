@@ -1,10 +1,12 @@
 import asyncio
 import random
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
 
+from orchestrator import Observer
 from orchestrator.testing import call, error, steps, usage_limit
 from tests.project import git, writer
 
@@ -268,3 +270,55 @@ def test_replaying_finished_calls_touches_no_worktree(project, model):
     shutil.rmtree(project.home / "worktrees")
     assert project.resume().pause.reason == "max_agents"
     assert not list(project.home.glob("worktrees/*")) and len(model.exchanges) == 20
+
+
+def test_replay_waits_for_a_branch_whose_own_code_is_slow(project, model):
+    first = threading.Event()
+
+    def script(seen):
+        if seen.prompt == "b":
+            first.wait(30)
+        return error(401) if seen.prompt == "last" else seen.prompt
+
+    model.script = script
+    body = """
+        found = []
+        async def branch(name, delay):
+            await asyncio.sleep(delay)
+            found.append((await ctx.agent(name, read_only=True)).output)
+            ctx.log(name)
+        await asyncio.gather(branch("a", 1.5), branch("b", 0))
+        await ctx.agent(f"Fix {found}", read_only=True)
+        await ctx.agent("last", read_only=True)
+    """
+    observer = Observer(event=lambda event: getattr(event.what, "text", "") == "a" and first.set())
+    project.run(body, observer=observer)
+    project.resume()
+    assert [seen.prompt for seen in model.answered] == ["a", "b", "Fix ['a', 'b']"]
+
+
+def test_undoing_a_mistaken_edit_buys_nothing_again(project, model):
+    model.script = chain_script
+    project.run(CHAIN.format(plan="plan1"))
+    for mistake in ("return 1", CHAIN.format(plan="plan2")):
+        project.flow(mistake)
+        project.resume(edited=True)
+        asked = len(model.answered)
+        project.flow(CHAIN.format(plan="plan1"))
+        assert "built-plan1.txt" in project.changed(project.resume(edited=True)) and len(model.answered) == asked
+
+
+def test_a_mistyped_check_can_be_corrected_at_no_cost(project, model):
+    model.script = writer
+    project.task("x", check="pytset")
+    asked = len(model.answered)
+    run = project.resume(check="cat x.txt")
+    assert project.changed(run) == ["x.txt"] and len(model.answered) == asked and run.calls[0].outcome.checked
+
+
+def test_a_fix_made_by_hand_for_a_command_outlives_a_retry_before_it(project, model):
+    model.script = writer
+    Path(project.run('await ctx.agent("x")\nawait ctx.sh("cat fix")').retained[0], "fix").touch()
+    project.resume()
+    model.script = steps(call("write", path="other", content="x"), "Done.")
+    assert project.changed(project.retry("x")) == ["fix", "other"]

@@ -6,7 +6,7 @@ import pytest
 from orchestrator import Client, Context, RunUnfinished, workflow
 from orchestrator.core import events
 from orchestrator.testing import call, error, steps
-from tests.project import git, is_alive, writer
+from tests.project import git, writer
 
 
 def test_isolated_agents_leave_the_shared_commit_alone_until_merged(project, model):

@@ -98,8 +98,11 @@ def _structured(answer: Answer, validate: Validator) -> Any:
         # A reply that is itself the right JSON is as good, and asking again would cost a request.
         with suppress(ValueError, RecursionError):
             data = json.loads(re.sub(r"^```(?:json)?|```$", "", answer.text.strip()))
-            validate(data)
-            return data
+            with suppress(ValidationError):
+                validate(data)
+                return data
+            validate(wrapped := {"value": data})
+            return wrapped
         raise ValueError(render("answer_missing"), f"it replied in text: {one_line(answer.text, 200)}")
     if answer.submitted.arguments is None:
         raise ValueError(render("bad_json"), "its JSON was broken")

@@ -43,7 +43,8 @@ class Ledger:
         own = bisect_left(sizes, True, key=lambda size: not self._fits_call(claim, self._ceiling(claim, size)))
         if own == 0:
             assert claim.own
-            raise CallFailed(f"its budget of {_describe(claim.own)} has no room for another request")
+            advice = "raise it in the workflow, then resume with --edited"
+            raise CallFailed(f"its budget of {_describe(claim.own)} has no room for another request: {advice}")
         if self._fits_run(ceiling := self._ceiling(claim, sizes[own - 1])):
             return ceiling
         if self._outstanding:

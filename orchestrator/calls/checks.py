@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+from orchestrator.calls import leavings
 from orchestrator.calls.call import Call
 from orchestrator.calls.placement import Placement
+from orchestrator.config.prompts import render
 from orchestrator.core.events import Checked
 from orchestrator.core.specs import Command
-from orchestrator.core.tasks import uninterrupted
+from orchestrator.core.tasks import off_loop, uninterrupted
 from orchestrator.core.text import command_line
 
 MAX_OUTPUT = 16_000
@@ -21,13 +23,16 @@ class CheckResult:
 
 
 async def run_check(call: Call, place: Placement, command: Command, timeout: float | None) -> CheckResult:
+    await call.park(call.past_until)
     await call.hold(call.runtime.job_slots)
     worktree = await place.files(for_commands=True)
+    moved = await off_loop(leavings.set_aside, worktree)
     await place.provide(worktree)
     call.update(doing="check", touched=True)
     finished = await place.run(command, timeout, MAX_OUTPUT)
     call.let_go(call.runtime.job_slots)
-    result = CheckResult(command_line(command), finished.ok, finished.verdict, finished.explained)
+    output = finished.explained + f"\n{render('set_aside', paths=moved[:10])}" * bool(moved and not finished.ok)
+    result = CheckResult(command_line(command), finished.ok, finished.verdict, output)
     await uninterrupted(place.revert())
     with call.journal.writing():
         call.update(doing=None)

@@ -20,6 +20,7 @@ from orchestrator.core.tasks import off_loop
 from orchestrator.core.text import command_line, redact, shorten
 from orchestrator.git.mirror import Mirror
 from orchestrator.process.shell import Finished
+from orchestrator.providers.tokens import Size
 from orchestrator.store.store import Store
 
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
@@ -94,6 +95,9 @@ class Dialogue:
                 continue
             prompt = Prompt(segment.system, segment.tools, messages)
             if overflow or (len(messages) > 1 and await self._is_full(model, prompt)):
+                if len(messages) == 1 and self._requester.drop(model, str(overflow)):
+                    overflow = None
+                    continue
                 if len(messages) == 1:
                     raise CallFailed(f"the prompt is too long for {model}: {overflow}")
                 if await self._compact(model, refused=bool(overflow)):
@@ -114,6 +118,8 @@ class Dialogue:
         return self._journal.store.last_snapshot(self._journal.run.id, self._call.id) != self._place.commit
 
     async def begin_tool(self, name: str, subject: str, effect: Effect) -> Workspace:
+        if effect == "runs":
+            await self._call.park(self._call.past_until)
         worktree = await self._place.files(for_commands=effect == "runs")
         with self._journal.writing():
             self._call.update(touched=True, doing="tool" if effect == "writes" else None)
@@ -169,7 +175,10 @@ class Dialogue:
         if terms.window is None:
             return False
         room = terms.window * FULL - min(terms.max_output, terms.window // 4)
-        return (size := prompt.size).bound > room and await off_loop(size.estimate) > room
+        if (size := prompt.size).bound <= room or await off_loop(size.estimate) <= room:
+            return False
+        # The task itself stays, so compacting helps only if there is much beside it.
+        return Size.of("", (), [replace(m, context_tokens=0) for m in prompt.messages[1:]]).guess > terms.window / 8
 
     async def _compact(self, model: Model, *, refused: bool) -> bool:
         """Start a segment from a summary. False when the call must be admitted anew first."""
@@ -180,7 +189,7 @@ class Dialogue:
             limit = min(limit, max(len(compaction.transcript(messages, limit)) // 2, compaction.SHORTEST_TRANSCRIPT))
 
         def keep(reply: Message) -> None:
-            summary = reply.text.strip() or compaction.transcript(messages, limit // 2)
+            summary = (reply.stop != "refusal" and reply.text.strip()) or compaction.transcript(messages, limit // 2)
             self._add(replace(segment, carries=False))
             self._add(compaction.fresh_start(self._task, summary, messages, limit))
             self._journal.emit(Logged("compacted its conversation", self._call.id))
@@ -191,6 +200,8 @@ class Dialogue:
                 return await self._requester.send(model, prompt, keep) is not None
             except Overflow as error:
                 if (limit := limit // 2) < compaction.SHORTEST_TRANSCRIPT:
+                    if self._requester.drop(model, str(error)):
+                        return True
                     raise CallFailed(f"{model} refuses even a summary as too long: {error}") from None
 
 

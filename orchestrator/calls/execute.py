@@ -9,7 +9,7 @@ from orchestrator.calls.commands import run_merge, run_sh
 from orchestrator.calls.placement import Placement
 from orchestrator.calls.runtime import Runtime
 from orchestrator.calls.waits import Rank
-from orchestrator.core.errors import BadCall, CallFailed, GitError, StoreError, TooLarge, UsageError
+from orchestrator.core.errors import BadCall, CallFailed, GitError, KeyMissing, StoreError, TooLarge, UsageError
 from orchestrator.core.events import Logged
 from orchestrator.core.records import CallFailure, CallState, Outcome, Pause
 from orchestrator.core.specs import AgentSpec, CommandSpec, MergeSpec
@@ -29,6 +29,9 @@ async def execute(runtime: Runtime, call_id: str, rank: Rank, validate: Validato
             where = f" Its files are in {call.record.worktree}." if call.record.worktree else ""
             pause = Pause("interrupted", f"{call.record.label} could not save or check out its files: {error}.{where}")
             await call.park(lambda: pause)
+        except KeyMissing as error:
+            pause = Pause("interrupted", error.message)
+            await call.park(lambda: pause)
     except asyncio.CancelledError:
         if call.record.state not in ("completed", "failed"):
             # With no stop under way, it was the workflow that cancelled this call.
@@ -46,7 +49,7 @@ async def _run_to_end(call: Call, place: Placement, validate: Validator | None) 
         await call.runtime.shared.replay_edits()
         await call.runtime.shared.adopt_edits()
         outcome = await _run(call, place, validate)
-    except (GitError, StoreError, OSError):
+    except (GitError, StoreError, OSError, KeyMissing):
         raise
     except Exception as error:
         failure = _as_failure(error)

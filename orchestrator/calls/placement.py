@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.calls import leavings
 from orchestrator.calls.call import Call
 from orchestrator.calls.terminal import Terminal
 from orchestrator.core.errors import GitError, UsageError
 from orchestrator.core.events import Logged
-from orchestrator.core.specs import Command, CommandSpec, MergeSpec
+from orchestrator.core.specs import AgentSpec, Command, CommandSpec, MergeSpec
 from orchestrator.core.tasks import off_loop, uninterrupted
 from orchestrator.git.worktree import Worktree
 from orchestrator.process.shell import Finished
@@ -37,6 +38,7 @@ class Placement:
         self._provided: Worktree | None = None
         self._terminal: Terminal | None = None
         self._unsaved = False
+        self._ignored_before: set[str] | None = None
 
     @property
     def commit(self) -> str:
@@ -117,6 +119,9 @@ class Placement:
     async def run(self, command: Command, timeout: float | None, limit: int) -> Finished:
         worktree = await self.files(for_commands=True)
         spec = self._spec if isinstance(self._spec, CommandSpec) else None
+        checked = isinstance(self._spec, AgentSpec) and self._spec.check and self._own and not self.in_place
+        if checked and self._call.record.doing == "tool" and self._ignored_before is None:
+            self._ignored_before = await off_loop(worktree.ignored)
         self._unsaved = True
         self._terminal = self._terminal or Terminal(
             self._call,
@@ -132,6 +137,9 @@ class Placement:
         if self._terminal:
             await self._terminal.close()
             self._terminal, self._unsaved = None, True
+        if self._own and (before := self._ignored_before) is not None:
+            self._ignored_before = None
+            await off_loop(leavings.note, self._own, before)
 
     async def settle(self) -> None:
         """End what commands left running, and save what they wrote."""
@@ -208,6 +216,7 @@ class Placement:
         if self._uses_shared and record.start == runtime.shared.commit:
             worktree = await runtime.shared.take()
             runtime.journal.update_run(worktree=None, worktree_commit=None)
+            leavings.forget(worktree)
             await off_loop(worktree.give_git)
         else:
             worktree = await off_loop(runtime.pool.acquire, record.start, for_landing=isinstance(self._spec, MergeSpec))

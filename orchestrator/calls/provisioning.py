@@ -42,7 +42,7 @@ class Provisioner:
         if isinstance(worktree, Checkout) or not (self._includes_any or self._table.setup or self._table.keep):
             return
         async with self._turns[worktree.path]:
-            if worktree.provisions.copied is None:
+            if not worktree.provisions.all_copied:
                 began = time.monotonic()
                 if count := await off_loop(self._copy_includes, worktree):
                     log(f"copied {plural(count, 'file')} named in {INCLUDE_FILE}, in {time.monotonic() - began:.1f} s")
@@ -90,7 +90,7 @@ class Provisioner:
         ]
         kept = [path for path in left if worktree.is_kept(path)]
         others = worktree.git.paths("ls-files", "-z", "--others", "--exclude=__pycache__", *worktree.sparing_kept)
-        lost = sorted(set(others) - set(provisions.copied or ()))
+        lost = sorted(set(others) - set(provisions.copied))
         provisions.setup = digest
         provisions.kept = None if lost else kept
         provisions.save(worktree.slot)
@@ -103,7 +103,7 @@ class Provisioner:
             digest.update(
                 worktree.git.run("ls-files", "--stage", "--cached", "-i", *(f"--exclude={p}" for p in inputs)).stdout
             )
-            for name in filter(matcher(inputs), worktree.provisions.copied or ()):
+            for name in filter(matcher(inputs), worktree.provisions.copied):
                 with suppress(OSError):
                     digest.update((self._checkout / name).read_bytes())
         return digest.hexdigest()
@@ -125,6 +125,8 @@ class Provisioner:
             # The commit may have a link or a file where a folder should be; then the file is left out.
             with suppress(NotADirectoryError, FileNotFoundError, IsADirectoryError):
                 self._copy(self._checkout / name, worktree, Path(name))
+        provisions.all_copied = True
+        provisions.save(worktree.slot)
         return len(names)
 
     def _copy(self, source: Path, worktree: Worktree, name: Path) -> None:

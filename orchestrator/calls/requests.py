@@ -119,6 +119,10 @@ class Requester:
         except _Refused as refused:
             self._give_up(model, refused.verdict)
             return None
+        except UsageError as error:
+            if not self.drop(model, error.message):
+                raise
+            return None
         finally:
             self._runtime.gates.leave(model.provider, self._call.id)
         self._call.heed_stop()
@@ -133,15 +137,28 @@ class Requester:
         why = f"as a fallback, since {previous} is at its limit" if is_closed else f"in place of {previous}"
         self._call.journal.emit(Logged(f"goes on with {model} {why}", self._call.id))
 
+    def drop(self, model: Model, why: str) -> bool:
+        """Do without a fallback that cannot serve. False for the first choice."""
+        if model == self._models[0]:
+            return False
+        self._models = tuple(each for each in self._models if each != model)
+        self._call.journal.emit(Logged(f"does without the fallback {model}: {why}", self._call.id))
+        return True
+
     def _give_up(self, model: Model, verdict: Verdict) -> None:
         if verdict.action == "compact":
             raise Overflow(verdict.message)
-        if verdict.action == "fail":
-            raise CallFailed(f"{model}: {verdict.message}")
-        if verdict.action == "retry" and not verdict.throttled:
-            raise CallFailed(f"{model}: {verdict.message} (after {plural(self._spec.retries + 1, 'attempt')})")
+        # A host that has answered this run and now cannot be reached is an outage, which passes like a limit.
+        outage = verdict.unreachable and self._call.journal.run.usage.requests > 0
+        if verdict.action == "fail" or (verdict.action == "retry" and not verdict.throttled and not outage):
+            tries = f" (after {plural(self._spec.retries + 1, 'attempt')})" * (verdict.action == "retry")
+            if self.drop(model, verdict.message):
+                return
+            raise CallFailed(f"{model}: {verdict.message}{tries}")
         resets_at = self._runtime.clock.now() + verdict.wait_seconds if verdict.wait_seconds else verdict.resets_at
-        reason: PauseReason = "billing" if verdict.action == "pause_manual" else "usage_limit"
+        reason: PauseReason = (
+            "billing" if verdict.action == "pause_manual" else "interrupted" if outage else "usage_limit"
+        )
         self._runtime.gates.close(model.provider, self._call.id, reason, verdict.message, resets_at)
 
     def _before_retry(self, model: Model, state: RetryCallState) -> None:
@@ -166,11 +183,11 @@ class Requester:
             ceiling = await self._clear(model, terms, size)
         pacer = runtime.pacers[model.provider.account]
         runtime.ledger.reserve(call.id, str(model), ceiling)
-        runtime.in_flight.add(call.id)
+        runtime.heard_from(call.id)
         pacer.sent(size.guess - size.known)
         request = Request(model, prompt.system, prompt.tools, prompt.messages, ceiling.output_tokens)
         try:
-            reply = await (await runtime.connections.api(model)).complete(request)
+            reply = await (await runtime.connections.api(model)).complete(request, lambda: runtime.heard_from(call.id))
         except RequestFailed as failure:
             now = runtime.clock.now()
             runtime.ledger.settle(call.id, str(model), _bill_of_failure(terms, failure, size, now))
@@ -182,7 +199,7 @@ class Requester:
             runtime.ledger.settle(call.id, str(model), ceiling)
             raise
         finally:
-            runtime.in_flight.discard(call.id)
+            del runtime.in_flight[call.id]
             pacer.ended()
         reached("reply:received")
         now = runtime.clock.now()
@@ -220,7 +237,7 @@ class Requester:
             elif (ceiling := runtime.ledger.in_full(claim) or runtime.ledger.lowered(claim)) is None:
                 await runtime.ledger.next_settlement()
             elif isinstance(ceiling, Pause):
-                self._short_of = ceiling
+                self._short_of = None if self.drop(model, ceiling.detail) else ceiling
                 raise _Blocked
             elif runtime.gates.enter(model.provider, call.id):
                 self._place.prepare()

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections import defaultdict
 from pathlib import Path
 from typing import Literal
@@ -66,4 +67,7 @@ class Runtime:
 
         # Set once the drive is ending: no call begins anything after that.
         self.stopping: Literal["pause", "cancel"] | None = None
-        self.in_flight: set[str] = set()
+        self.in_flight: dict[str, float] = {}  # for each call that awaits a reply, when the last of it came
+
+    def heard_from(self, call: str) -> None:
+        self.in_flight[call] = time.monotonic()

@@ -22,7 +22,7 @@ from orchestrator.cli.output import (
     tell,
 )
 from orchestrator.cli.summary import name_of, summary
-from orchestrator.core.text import one_line, plural, shorten
+from orchestrator.core.text import both_ends, one_line, plural, shorten
 
 if TYPE_CHECKING:
     from orchestrator import Client, Run
@@ -80,7 +80,17 @@ def show(run: str, call: str | None, as_json: bool) -> None:
         files = len(each.outcome.change.files) if each.outcome else 0
         proof = "" if not files else " checked" if each.outcome and each.outcome.checked else " unchecked"
         spent = (count(each.usage.tokens), cost(each.usage)) if each.usage.requests else ("", "")
-        rows.append((each.id, each.phase, each.label, each.state, f"{files or ''}{proof}", *spent, each.note or ""))
+        rows.append(
+            (
+                each.id,
+                one_line(each.phase, 14),
+                both_ends(each.label, 30),
+                each.state,
+                f"{files or ''}{proof}",
+                *spent,
+                each.note or "",
+            )
+        )
     if found.calls:
         answer(*table(rows))
     if found.result is not None:

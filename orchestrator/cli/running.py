@@ -24,6 +24,7 @@ _COUNT = click.IntRange(1)
 _FLAGS = (
     click.option("--model", metavar="PROVIDER/MODEL", help="For every call that names no model of its own."),
     click.option("--profile", metavar="NAME", help="For every call that names no profile.  [default: medium]"),
+    click.option("--check", metavar="COMMAND", help="In place of the configured check."),
     click.option("--concurrency", type=_COUNT, metavar="N", help="Agents at once.  [default: 8]"),
     click.option("--jobs", type=_COUNT, metavar="N", help="Checks and commands at once.  [default: the CPU count]"),
     click.option("--max-agents", type=_COUNT, metavar="N", help="Pause before more agents than this.  [default: 500]"),
@@ -55,7 +56,6 @@ def _run_flags(command: F) -> F:
 @click.option(
     "--input", "-i", "inputs", multiple=True, metavar="NAME=VALUE", help="Text, JSON or @FILE. Repeat for a list."
 )
-@click.option("--check", metavar="COMMAND", help="In place of the configured check.")
 @click.option("--base", metavar="REF", help="Start from exactly this commit, not from your files as they are.")
 @click.option("--in-place", is_flag=True, help="Use your checkout as the shared worktree. It is never reset.")
 @_run_flags

@@ -118,6 +118,8 @@ def _go_on(run: Run, has_failures: bool) -> str | None:
         if "tokens" in run.pause.detail:
             return f"resume {run.id} --budget-tokens {max(2 * (options.budget_tokens or 0), 20_000)}"
         return f"resume {run.id} --budget-usd {max(2 * (options.budget.usd or 0), 1):g}"
+    if failure and any(c.failure and c.failure.kind == "MergeConflict" and c.id in failure.calls for c in run.calls):
+        return f"resume {run.id} --edited  # once the workflow catches MergeConflict, or has an agent redo that change"
     if run.pause or (failure and failure.calls):
         return f"resume {run.id}"
     if run.state == "cancelled":

@@ -12,7 +12,7 @@ from orchestrator.cli.output import cost, count, duration, moment, spending
 from orchestrator.core import events
 from orchestrator.core.events import Event
 from orchestrator.core.records import Pause
-from orchestrator.core.text import one_line
+from orchestrator.core.text import both_ends, one_line
 from orchestrator.core.usage import Usage
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -81,7 +81,7 @@ class Tree:
         room = max(console.height - len(phases) - len(progress) - 4, 1)
         newest_first = rows[::-1]
         shown = {id(row) for row in sorted(newest_first, key=lambda row: list(_MARKS).index(row.state))[:room]}
-        width = min(max((len(row.label) for row in rows), default=0), console.width // 3)
+        width = min(max((len(row.label) for row in rows), default=0), console.width * 2 // 5)
         for phase in phases:
             members = [row for row in rows if row.phase == phase]
             states = Counter(row.state for row in members)
@@ -112,7 +112,7 @@ def _grid(rows: list[_Row], label_width: int) -> Table:
         mark, style = _MARKS[row.state]
         grid.add_row(
             Text(f"  {mark or _SPINNER[int(time.time() * 8) % len(_SPINNER)]}", style),
-            Text(row.label),
+            Text(both_ends(row.label, label_width)),
             Text(one_line(row.doing, 200), "red" if row.state == "failed" else "dim"),
             Text(count(row.usage.tokens) if row.usage.requests else "", "dim"),
             Text(cost(row.usage) if row.usage.requests else "", "dim"),

@@ -40,7 +40,7 @@ def read_value(*texts: str) -> Typed:
         ]
     except UsageError as error:
         raise UsageError(error.message, *error.hints or ["A value that itself begins with @ is written @@."]) from None
-    return Typed(values, from_file=is_file == [True])
+    return Typed(values, is_file)
 
 
 def to_seconds(_context: object, _parameter: object, text: str | None) -> float | None:

@@ -102,6 +102,8 @@ class Looking:
 
     def _find(self, run: str) -> RunRecord:
         store = self._host.store
+        if not isinstance(run, str):
+            raise UsageError(f"A run is named by its id, not by a {type(run).__name__}.")
         if run == "last":
             if runs := store.runs(self._scope(False), 1):
                 return runs[0]

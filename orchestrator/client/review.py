@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.core.errors import GitError
+from orchestrator.core.errors import GitError, TooLarge
 from orchestrator.core.records import CallRecord
 from orchestrator.core.reports import Retained, Run
 from orchestrator.git.mirror import Mirror
@@ -35,20 +35,22 @@ def _describe(run: Run, path: str, *, sized: bool) -> Retained:
     call: CallRecord | None = next((call for call in run.calls if call.worktree == path), None)
     base, commit = (call.start, call.commit) if call else (record.base, record.worktree_commit)
     assert base and commit
-    changes = str(mirror.stat(base, _files(mirror, path, commit)))
+    try:
+        changes = str(mirror.stat(base, _files(mirror, path, commit)))
+    except GitError:
+        changes = "holds unsaved files: do not delete it"
     size = _size(path) if sized else None
     if call is None:
-        return Retained(path, run.id, None, "(shared)", f"the run is {run.state}", changes, size, record.created)
+        return Retained(path, run.id, None, "shared", f"the run is {run.state}", changes, size, record.created)
     reason = call.failure.reason if call.failure else call.state
     return Retained(path, run.id, call.id, call.label, reason, changes, size, call.ended or call.created)
 
 
 def _files(mirror: Mirror, worktree: str | None, snapshot: str) -> str:
-    """A worktree that git cannot read is shown as it was last saved."""
-    if worktree:
-        with suppress(GitError):
-            return current_tree(mirror, Path(worktree), snapshot)
-    return snapshot
+    try:
+        return current_tree(mirror, Path(worktree), snapshot) if worktree else snapshot
+    except (GitError, TooLarge) as error:
+        raise GitError(f"{worktree} holds files that cannot be saved, and are only there: {error.message}") from None
 
 
 def _size(path: str) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -34,7 +35,8 @@ class Options(TypedDict, total=False):
     max_agents: int | None
     budget_usd: float | None
     budget_tokens: int | None
-    until: float | None  # seconds since the epoch
+    until: datetime | float | None  # a number is seconds since the epoch
+    check: str | None  # in place of the configured one
     sandbox: bool | None
 
 
@@ -55,7 +57,6 @@ class Running(Looking):
         *,
         text: Typed | None = None,
         base: str | None = None,
-        check: str | None = None,
         in_place: bool = False,
         detach: bool = False,
         max_wait: float | None = None,
@@ -69,12 +70,10 @@ class Running(Looking):
         from orchestrator.dispatch import local, plans
 
         repository = self._require_repository()
-        if options.get("until") and (options["until"] or 0) <= self._host.clock.now():
-            raise UsageError("The time given by --until has already passed.")
+        if not isinstance(inputs or {}, Mapping):
+            raise UsageError("Inputs are given by name.", 'For example: client.run("task", {"prompt": "…"})')
         wanted = fspath(workflow) if isinstance(workflow, PathLike) else workflow
-        plan = plans.plan_new(
-            self._host, repository, self.path, wanted, {**options, "check": check, "in_place": in_place}
-        )
+        plan = plans.plan_new(self._host, repository, self.path, wanted, {**options, "in_place": in_place})
         async with plan.checked(connect=not detach):
             with Presence(self._host.store.presences) as me:
                 run = await plans.create_run(
@@ -98,9 +97,10 @@ class Running(Looking):
         from orchestrator.dispatch.local import Revision
 
         record = self._find(run)
-        if record.state in ("completed", "cancelled") and not edited:
+        rechecked = options.get("check") not in (None, record.options.check)
+        if record.state == "cancelled" or (record.state == "completed" and not (edited or rechecked)):
             return self.show(record.id)
-        return await self._go_on(record, Revision(edited), options, detach, max_wait, observer)
+        return await self._go_on(record, Revision(edited, rechecked=rechecked), options, detach, max_wait, observer)
 
     async def retry(
         self,
@@ -177,7 +177,7 @@ class Running(Looking):
 
     @property
     def signalled(self) -> bool:
-        return self._host.signalled
+        return self._host.signalled is not None
 
     @cached_property
     def _functions(self) -> dict[str, Workflow]:
@@ -202,7 +202,7 @@ class Running(Looking):
     def _plan(self, record: RunRecord, revision: Revision, options: Mapping[str, Any]) -> Plan:
         from orchestrator.dispatch.plans import plan_stored
 
-        if record.options.in_place and (revision.edited or revision.retry):
+        if record.options.in_place and revision.revises:
             hint = f"Go on with `orchestrator resume {record.id}`, or start a new run."
             raise UsageError("Revising a run would rewind its files, and your checkout is never reset.", hint)
         plan = plan_stored(self._host, record, options, edited=revision.edited)

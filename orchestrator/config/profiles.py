@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.config.schema import Api, ModelTable, ProfileTable, ProviderTable
 from orchestrator.config.settings import Settings
-from orchestrator.core.errors import PayerUnknown, UsageError
+from orchestrator.core.errors import KeyMissing, PayerUnknown, UsageError
 from orchestrator.core.records import RunOptions
 from orchestrator.core.text import suggest
 
@@ -149,7 +149,7 @@ class Profiles:
     def _model(self, reference: str, effort: str | None) -> Model:
         provider, name = self.split(reference)
         if provider.key_env and not provider.key:
-            raise UsageError(f"{reference} needs a key in {provider.key_env}, which is not set.", _DOCTOR)
+            raise KeyMissing(f"{reference} needs a key in {provider.key_env}, which is not set.", _DOCTOR)
         if not re.fullmatch(r"[ -~]*", provider.key):
             raise UsageError(f"{provider.key_env} holds characters that no key has.", "Copy the key again.")
         return Model(provider, name, effort, self._config.models.get(reference) or ModelTable())

@@ -1,14 +1,19 @@
 """The keys of config.toml and orchestrator.toml."""
 
+import shlex
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 Api = Literal["anthropic", "openai-responses", "openai-chat"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1)]
 Word = Annotated[str, Field(pattern=r"^[^\x00\n]+$")]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+def _joined(command: object) -> object:
+    return shlex.join(command) if isinstance(command, list) and all(isinstance(w, str) for w in command) else command
 
 
 class Table(BaseModel):
@@ -60,7 +65,7 @@ class WorktreeTable(Table):
 
 
 class Config(Table):
-    check: str | None = None
+    check: Annotated[str, BeforeValidator(_joined)] | None = None
     notify: str | None = None
     provider: str | None = None
     model: str | None = None

@@ -26,6 +26,10 @@ class Untrusted(UsageError):
         self.repo = repo
 
 
+class KeyMissing(UsageError):
+    """This process lacks a provider's key."""
+
+
 class PayerUnknown(UsageError):
     """Several providers have a key, and nothing says which of them pays."""
 

@@ -125,6 +125,8 @@ class CallRecord:
     commit: str | None = None
     worktree: str | None = None
     touched: bool = False  # a tool or command has run
+    retried: bool = False  # superseded because a person asked for it anew, so never to be reused
+    lead: float = 0.0  # seconds that the workflow's own code took before it made the call
     abandoned: bool = False  # cancelled by the workflow's own code
     doing: Literal["tool", "check", "command", "setup"] | None = None  # begun, and not known to have ended
     edits: tuple[tuple[str, str], ...] = ()  # made by hand between attempts at a command, each as two commits

@@ -18,6 +18,11 @@ def one_line(text: str, width: int = 60) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def both_ends(line: str, width: int) -> str:
+    """For labels, which are often paths that differ only at their end."""
+    return line if len(line) <= width else f"{line[: width // 3]}…{line[len(line) - (width - width // 3 - 1) :]}"
+
+
 def shorten(text: str, limit: int) -> str:
     """Keep both ends of a long text."""
     if len(text) <= limit:

@@ -30,6 +30,8 @@ _US_ZONES = {"P": "America/Los_Angeles", "M": "America/Denver", "C": "America/Ch
 
 def read_duration(text: str, *, whole: bool = False) -> float | None:
     """Seconds, from the start of `text`: "1m30s", "120ms", "5 days 22 hours"."""
+    if clock := re.match(r"(\d+):(\d\d):(\d\d)\b", text.strip()):
+        return None if whole else int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
     found = (_DURATION.fullmatch if whole else _DURATION.match)(text.strip())
     if not found:
         return None

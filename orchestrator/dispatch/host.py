@@ -8,6 +8,7 @@ from typing import Any
 from orchestrator.config.folders import Folders
 from orchestrator.core.clock import Clock
 from orchestrator.core.errors import StoreError
+from orchestrator.core.records import StopRequest
 from orchestrator.store.database import Database
 from orchestrator.store.store import Store
 
@@ -18,7 +19,7 @@ class Host:
     clock: Clock
     config: Mapping[str, Any] | None = None  # stands in for the user's and the repository's files
     driving: set[str] = field(default_factory=set)
-    signalled: bool = False  # the process has been told to stop, so it waits for no run
+    signalled: StopRequest | None = None  # the process has been told to stop, so it waits for no run
 
     @cached_property
     def store(self) -> Store:

@@ -13,7 +13,7 @@ from orchestrator.core.reports import Rehearsal
 from orchestrator.dispatch.host import Host
 from orchestrator.dispatch.notify import notify
 from orchestrator.dispatch.plans import Plan
-from orchestrator.engine import revisions
+from orchestrator.engine import endings, revisions
 from orchestrator.engine.drive import drive, rehearse
 from orchestrator.engine.source import Source
 from orchestrator.process.locks import Presence
@@ -21,7 +21,7 @@ from orchestrator.store.journal import Journal
 from orchestrator.store.store import CRASHED, Store
 
 # Gates that are probed at once rather than waited for.
-ON_RESUME: frozenset[PauseReason] = frozenset({"usage_limit", "billing"})
+ON_RESUME: frozenset[PauseReason] = frozenset({"usage_limit", "billing", "interrupted"})
 ON_START: frozenset[PauseReason] = frozenset({"billing"})
 
 
@@ -32,6 +32,11 @@ class Revision:
     edited: bool = False
     retry: Sequence[str] | None = None
     fresh: bool = False
+    rechecked: bool = False  # ctx.check has changed, and with it what the workflow asks
+
+    @property
+    def revises(self) -> bool:
+        return bool(self.edited or self.retry or self.rechecked)
 
 
 def is_due(store: Store, run: RunRecord, now: float, me: str | None = None) -> bool:
@@ -78,7 +83,16 @@ async def attend(
             return
         if not store.is_awaited(run):
             store.update_run(run_id, waker=me.token)
-        await clock.nap(wakes)
+        try:
+            await clock.nap(wakes)
+        except asyncio.CancelledError:
+            # Ctrl-C means stop, so no worker may wake it either.
+            async with leased(
+                host, run_id, lambda run: host.signalled == "interrupt" and run.waker == me.token and bool(run.pause)
+            ) as journal:
+                if journal:
+                    endings.record(journal, endings.requested("interrupt", clock.now()))
+            raise
 
 
 async def requeue(host: Host, run: RunRecord, plan: Plan, revision: Revision, me: Presence) -> bool:
@@ -114,7 +128,7 @@ def _revise(journal: Journal, plan: Plan, revision: Revision, now: float) -> Non
         revisions.reopen_causes(journal)
     else:
         revisions.retry_calls(journal, revision.retry, fresh=revision.fresh)
-    if revision.edited or revision.retry:
+    if revision.revises:
         revisions.revise(journal)
 
 
@@ -133,8 +147,7 @@ async def _drive(host: Host, journal: Journal, plan: Plan, insist: frozenset[Pau
         plan.unload()
     after = journal.run
     # A probe that finds the account still closed is no news.
-    same_wait = (
-        before.pause and after.pause and before.pause.reason == after.pause.reason and before.usage == after.usage
-    )
+    waits = [run.pause and (run.pause.reason, run.pause.resumes_at is None, run.usage) for run in (before, after)]
+    same_wait = before.pause and waits[0] == waits[1]
     if plan.settings.config.notify and not same_wait:
         await notify(plan.settings.config.notify, host.store.report(after))

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 
 from orchestrator.core.reports import Run
-from orchestrator.core.text import one_line
+from orchestrator.core.text import one_line, plural
 
 TIMEOUT_SECONDS = 30
 
@@ -16,6 +16,7 @@ TIMEOUT_SECONDS = 30
 async def notify(command: str, run: Run) -> None:
     """Best effort. The run's JSON is on stdin and its facts are in variables: nothing is pasted into the command."""
     why = run.error or (run.pause.detail if run.pause else "")
+    why += f" {plural(run.failed_calls, 'call')} failed." * bool(run.failed_calls and not run.error)
     facts = {
         "ORCHESTRATOR_RUN": run.id,
         "ORCHESTRATOR_STATE": run.state,

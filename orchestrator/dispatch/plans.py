@@ -6,6 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +81,8 @@ def changed_options(options: RunOptions, changes: Mapping[str, Any]) -> RunOptio
         "the run's options",
         {name: value for name, value in given.items() if name not in ("until", "sandbox", "in_place")},
     ).validated()
+    if isinstance(given.get("until"), datetime):
+        given["until"] = given["until"].timestamp()
     if "profile" in given and "model" not in given:
         given["model"] = None  # or the earlier model would silently win
     return replace(options, **given)
@@ -93,6 +96,8 @@ def plan_new(host: Host, repository: Repository, cwd: Path, workflow: str | Work
     options = changed_options(settings.run_options(), flags)
     if isinstance(workflow, str):
         return Plan(find_source(workflow, cwd, host.folders, repository.root), settings, options)
+    if not isinstance(workflow, Workflow):
+        raise UsageError(f"{workflow!r} is not a workflow.", "Put @workflow above the function.")
     file = Path(inspect.unwrap(workflow.function).__code__.co_filename)
     source = (
         Source.read(file.resolve(), workflow.name)

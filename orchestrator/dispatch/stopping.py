@@ -14,8 +14,9 @@ from orchestrator.core.records import RunRecord, StopRequest
 from orchestrator.dispatch.host import Host
 from orchestrator.dispatch.local import leased
 from orchestrator.engine import endings
+from orchestrator.engine.drive import REPLY_GRACE_SECONDS
 
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = REPLY_GRACE_SECONDS + 30
 _STOPPABLE = ("queued", "running", "paused")
 _SIGNALS: dict[int, StopRequest] = {signal.SIGINT: "interrupt", signal.SIGTERM: "shutdown", signal.SIGHUP: "shutdown"}
 
@@ -30,7 +31,7 @@ async def stop(host: Host, run_id: str, request: StopRequest) -> None:
             if time.monotonic() > deadline:
                 pid = (run.owner or "").partition("-")[0]
                 hint = f"Its workflow may be stuck in its own code. `kill -9 {pid}` loses nothing; then ask again."
-                raise OrchestratorError(f"Run {run_id} has not stopped after {PATIENCE_SECONDS} s.", hint)
+                raise OrchestratorError(f"Run {run_id} has not stopped after {PATIENCE_SECONDS:g} s.", hint)
             ask_to_stop(host, run_id, request)
             asked = True
             await asyncio.sleep(0.02)
@@ -67,7 +68,7 @@ def stopping_on_signals(host: Host) -> Iterator[None]:
     received = 0
 
     def react(request: StopRequest, count: int) -> None:
-        host.signalled = True
+        host.signalled = request
         for run in host.driving:
             ask_to_stop(host, run, request)
         if count > 1 or not host.driving:

@@ -78,7 +78,7 @@ class _Placed(_Arguments):
 
     def placement(self, base: Change | str | None) -> dict[str, Any]:
         if base is not None and self.isolation == "shared" and not self.read_only:
-            raise UsageError('`base` gives a call a worktree of its own, so it cannot go with isolation="shared".')
+            raise UsageError('`base`, or `after` an isolated call, cannot go with isolation="shared".')
         return {
             "isolation": "worktree" if base is not None else self.isolation or "shared",
             "base": base.span if isinstance(base, Change) else base,

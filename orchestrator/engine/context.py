@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
@@ -21,6 +22,7 @@ from orchestrator.engine.scopes import current_phase
 from orchestrator.engine.values import AgentResult, Change, CommandResult, Settled
 
 T = TypeVar("T")
+Command = str | Sequence[str | PathLike[str]]
 MIN_BOUND = 64
 MAX_LOG_LINE = 20_000
 
@@ -44,7 +46,7 @@ class AgentOptions(PlaceOptions, total=False):
     effort: Effort | None
     system: str | None
     tools: Sequence[str] | None
-    check: str | Sequence[str] | None
+    check: Command | None
     repairs: int
     protect: str | Sequence[str]
     after: AgentResult[Any] | None
@@ -66,7 +68,7 @@ class Context:
         """The user's checkout. Only read it: a replay sees it as it is then."""
         self.base = run.base
         """The commit that the run started from."""
-        self.check = run.options.check
+        self.check = (run.options.check or "").strip() or None
         """The configured check, for workflows that want it."""
         self.progress = Progress(replay.say)
         self._replay = replay
@@ -88,7 +90,7 @@ class Context:
 
     async def sh(
         self,
-        command: str | Sequence[str],
+        command: Command,
         must_pass: bool = True,
         *,
         env: Mapping[str, str] | None = None,
@@ -102,9 +104,7 @@ class Context:
         _, outcome, change = await self._call(spec, given, command_line(spec.command))
         return CommandResult(outcome.exit_code, outcome.output, change)
 
-    async def merge(
-        self, change: Change, *, check: str | Sequence[str] | None = None, **options: Unpack[CallOptions]
-    ) -> Change:
+    async def merge(self, change: Change, *, check: Command | None = None, **options: Unpack[CallOptions]) -> Change:
         """Merge a change into the shared commit, if the result passes `check`. Returns what that added."""
         given = _with_defaults("merge", options, _CALL)
         spec = arguments.merge_spec({**given, "change": change, "check": check})
@@ -114,6 +114,8 @@ class Context:
     async def parallel(self, awaitables: Iterable[Awaitable[T]], settled: Literal[False] = False) -> list[T]: ...
     @overload
     async def parallel(self, awaitables: Iterable[Awaitable[T]], settled: Literal[True]) -> list[Settled[T]]: ...
+    @overload
+    async def parallel(self, awaitables: Iterable[Awaitable[T]], settled: bool) -> list[T] | list[Settled[T]]: ...
     async def parallel(self, awaitables: Iterable[Awaitable[Any]], settled: bool = False) -> list[Any]:
         """Results in input order. A failure lets the others finish; then one error names every failure."""
         return await fan_out(awaitables, _awaitable, self._bound, settled)

@@ -1,6 +1,7 @@
 """Driving a leased run until it completes, fails, or can go no further for now."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -16,13 +17,15 @@ from orchestrator.engine.endings import Ending
 from orchestrator.engine.finalizers import Finalizer, finalize
 from orchestrator.engine.replay import Replay
 from orchestrator.engine.revisions import release_strays
-from orchestrator.engine.scopes import Scope, current_phase, current_scope
+from orchestrator.engine.scopes import Scope, current_phase, current_scope, last_answer
 from orchestrator.engine.source import Source
 from orchestrator.engine.values import to_json
 from orchestrator.engine.workflow import Workflow
 
 WATCH_SECONDS = 0.05
-REPLY_GRACE_SECONDS = 10.0  # for replies in flight when a run stops, since they are paid for either way
+# Replies in flight when a run stops are paid for either way, so they may finish while they keep coming.
+REPLY_GRACE_SECONDS = 180.0
+SILENCE_SECONDS = 10.0
 UNWIND_SECONDS = 2.0
 
 
@@ -90,8 +93,12 @@ class _Driver:
         in_flight = [task for call, task in self._replay.running.items() if call in self._runtime.in_flight]
         for task in set(self._replay.running.values()).difference(in_flight):
             task.cancel()
-        if in_flight and ending.state != "cancelled" and not self._journal.broken:
-            await asyncio.wait(in_flight, timeout=REPLY_GRACE_SECONDS)
+        began = time.monotonic()
+        while ending.state != "cancelled" and not self._journal.broken and self._runtime.in_flight:
+            heard, now = max(began, *self._runtime.in_flight.values()), time.monotonic()
+            if now > heard + SILENCE_SECONDS or now > began + REPLY_GRACE_SECONDS:
+                return
+            await asyncio.sleep(WATCH_SECONDS)
 
     async def finish(self, ending: Ending) -> None:
         self._stop(ending)
@@ -132,6 +139,7 @@ class _Driver:
     async def _run(self, workflow: Workflow) -> Ending:
         current_scope.set(Scope())
         current_phase.set("")
+        last_answer.set(time.monotonic())
         try:
             result = await workflow.function(Context(self._replay), **workflow.arguments(self._journal.run.inputs))
             return Ending("completed", to_json(result))

@@ -2,13 +2,14 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from orchestrator.core.errors import ParallelFailed, UsageError
 from orchestrator.core.tasks import uninterrupted
-from orchestrator.engine.scopes import Scope, current_scope
-from orchestrator.engine.values import Settled
+from orchestrator.engine.scopes import Scope, current_scope, last_answer
+from orchestrator.engine.values import Fulfilled, Rejected, Settled
 
 
 async def fan_out(items: Iterable[Any], run: Callable[[Any], Awaitable[Any]], bound: int, settled: bool) -> list[Any]:
@@ -22,10 +23,11 @@ async def fan_out(items: Iterable[Any], run: Callable[[Any], Awaitable[Any]], bo
 
     async def run_item(index: int, item: Any) -> Settled[Any]:
         current_scope.set(Scope((*path, index)))
+        last_answer.set(time.monotonic())
         try:
-            return Settled(await run(item))
+            return Fulfilled(await run(item))
         except Exception as error:
-            return Settled(error=error)
+            return Rejected(error)
         finally:
             room.release()
 
@@ -47,6 +49,7 @@ async def fan_out(items: Iterable[Any], run: Callable[[Any], Awaitable[Any]], bo
             if inspect.iscoroutine(item):
                 item.close()
         raise
+    last_answer.set(time.monotonic())
     if broken:
         raise broken
     if settled:

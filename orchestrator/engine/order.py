@@ -3,11 +3,12 @@
 import asyncio
 import heapq
 import itertools
-from collections.abc import Iterable
+from collections.abc import Mapping
 from enum import IntEnum
 
 _TICKS = 8  # turns of the event loop in which the workflow reacts to one outcome before it gets the next
 PATIENCE_SECONDS = 1.0  # for a recorded call that the workflow has not made again
+_LONGEST_LEAD = 300.0
 
 
 class Stage(IntEnum):
@@ -18,7 +19,9 @@ class Stage(IntEnum):
 
 
 class Order:
-    def __init__(self, recorded: Iterable[int]) -> None:
+    def __init__(self, recorded: Mapping[int, float]) -> None:
+        """`recorded` has each outcome's place, and how long the workflow's own code took to come to that call."""
+        self._leads = recorded
         self._expected = sorted(recorded, reverse=True)
         self._queue: list[tuple[Stage, float, int, asyncio.Future[None]]] = []
         self._arrivals = itertools.count()
@@ -49,8 +52,9 @@ class Order:
                 await asyncio.sleep(0)
             while self._expected and self._queue[0][:2] > (Stage.RECORDED, self._expected[-1]):
                 self._arrived.clear()
+                lead = self._leads[self._expected[-1]]
                 try:
-                    await asyncio.wait_for(self._arrived.wait(), PATIENCE_SECONDS)
+                    await asyncio.wait_for(self._arrived.wait(), PATIENCE_SECONDS + min(2 * lead, _LONGEST_LEAD))
                 except TimeoutError:
                     self._expected.clear()  # the workflow has gone another way
             stage, seq, _, turn = heapq.heappop(self._queue)

@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import time
+from typing import Any
 
 from orchestrator.calls.agent import Validator
 from orchestrator.calls.execute import execute
@@ -14,7 +16,7 @@ from orchestrator.core.tasks import uninterrupted
 from orchestrator.engine.identity import ask_of, digest
 from orchestrator.engine.order import PATIENCE_SECONDS, Order, Stage
 from orchestrator.engine.reuse import Earlier
-from orchestrator.engine.scopes import current_scope
+from orchestrator.engine.scopes import current_scope, last_answer
 
 _ENDED = ("completed", "failed")
 
@@ -32,7 +34,7 @@ class Replay:
         calls = [c for c in journal.calls.values() if c.revision == journal.run.revision and c.state != "superseded"]
         self._recorded = {(call.ask, call.position): call.id for call in calls}
         self._earlier = Earlier(runtime)
-        self.order = Order(call.seq for call in calls if call.seq and call.state in _ENDED)
+        self.order = Order({call.seq: call.lead for call in calls if call.seq and call.state in _ENDED})
 
     async def call(self, spec: Spec, label: str, phase: str, validate: Validator | None = None) -> CallRecord:
         """The completed record of this call. Raises its failure."""
@@ -47,19 +49,22 @@ class Replay:
     async def _answer(self, spec: Spec, label: str, phase: str, validate: Validator | None) -> CallRecord:
         await self._unless_stopping()
         ask = ask_of(spec)
-        placed = {"position": current_scope.get().position(ask), "label": label, "phase": phase}
+        position = current_scope.get().position(ask)
         with self.runtime.waits.working():
-            call = self._recorded.get((ask, placed["position"]))
+            call = self._recorded.get((ask, position))
             if call and self._journal.calls[call].state in _ENDED:
                 await self.order.turn(Stage.RECORDED, self._journal.calls[call].seq or 0)
             else:
                 if call and spec.kind == "sh":
                     self._journal.update_call(call, spec=spec)  # the stored one has no secret in it
-                call = call or await self._carry_over_or_add(spec, ask, placed)
+                lead = round(time.monotonic() - last_answer.get(), 3)
+                fields = {"ask": ask, "position": position, "label": label, "phase": phase, "lead": lead}
+                call = call or await self._carry_over_or_add(spec, fields)
                 if self._journal.calls[call].state not in _ENDED:
                     await self._run(call, validate)
         await self._unless_stopping()
         self.delivered.add(call)
+        last_answer.set(time.monotonic())
         record = self._journal.calls[call]
         if failure := record.failure:
             error = CALL_FAILURES[failure.kind](failure.reason, output=failure.output, paths=failure.paths)
@@ -73,15 +78,18 @@ class Replay:
             said = digest(type(what).__name__, vars(what))
             self._journal.emit(what, once=f"{said}@{current_scope.get().position(said)}")
 
-    async def _carry_over_or_add(self, spec: Spec, ask: str, placed: dict[str, str]) -> str:
-        note = self._earlier.why_new(ask, placed["position"])
-        if earlier := self._earlier.claim(ask, placed["position"]):
-            since = len(self.runtime.shared.history)
+    async def _carry_over_or_add(self, spec: Spec, fields: dict[str, Any]) -> str:
+        ask, position = fields["ask"], fields["position"]
+        note, since = self._earlier.why_new(ask, position), len(self.runtime.shared.history)
+        passed_over: list[CallRecord] = []
+        while earlier := self._earlier.claim(spec, ask, position, anywhere=not passed_over):
             await self.order.turn(Stage.EARLIER_REVISION, earlier.seq or math.inf)
-            if await self._earlier.carry_over(earlier, spec, since, **placed):
+            if await self._earlier.carry_over(earlier, spec, since, fields):
                 return earlier.id
             note = "runs again: the tree that it starts from has changed"
-        return self._journal.add_call(spec, ask=ask, note=note, **placed)
+            passed_over.append(earlier)
+        # What a person fixed by hand for a command is made again for the one that takes its place.
+        return self._journal.add_call(spec, note=note, edits=passed_over[0].edits if passed_over else (), **fields)
 
     async def _run(self, call: str, validate: Validator | None) -> None:
         record = self._journal.calls[call]

@@ -1,36 +1,45 @@
-"""After an edit or a retry, deciding which calls of the earlier revision still stand."""
+"""After an edit or a retry, deciding which calls of earlier revisions still stand."""
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 from orchestrator.calls.runtime import Runtime
-from orchestrator.core.records import CallRecord
-from orchestrator.core.specs import AgentSpec, Spec
+from orchestrator.core.records import CallRecord, CallState
+from orchestrator.core.specs import AgentSpec, MergeSpec, Spec
 from orchestrator.core.tasks import off_loop
+from orchestrator.engine.identity import ask_of
 from orchestrator.engine.revisions import reopen
 
 
 class Earlier:
+    """Work that an edit once superseded is still here, so undoing that edit costs nothing."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._journal = runtime.journal
         self._unclaimed: dict[str, dict[str, CallRecord]] = defaultdict(dict)
+        self._unfinished: dict[str, dict[str, CallRecord]] = defaultdict(dict)  # agents, by their ask less its check
         self._retried: set[tuple[str, str]] = set()
-        for call in self._journal.calls.values():
-            if call.state == "superseded":
+        for call in sorted(self._journal.calls.values(), key=lambda call: call.state == "superseded"):
+            if call.retried:
                 self._retried.add((call.ask, call.position))
-            elif call.revision < self._journal.run.revision:
+            elif call.revision < self._journal.run.revision and (call.state != "superseded" or call.outcome):
                 self._unclaimed[call.ask][call.id] = call
+                if isinstance(call.spec, AgentSpec) and not call.outcome:
+                    self._unfinished[ask_of(replace(call.spec, check=None))][call.id] = call
 
-    def claim(self, ask: str, position: str) -> CallRecord | None:
+    def claim(self, spec: Spec, ask: str, position: str, *, anywhere: bool) -> CallRecord | None:
         """A call that asked the same. It may have stood elsewhere, since an edit can shift the items of a list."""
-        calls = self._unclaimed.get(ask)
-        if not calls:
-            return None
-        call = next((call for call in calls.values() if call.position == position), None)
-        if call is None and (ask, position) in self._retried:
-            return None
-        return calls.pop((call or next(iter(calls.values()))).id)
+        retried = (ask, position) in self._retried
+        calls = [call for call in self._unclaimed.get(ask, {}).values() if not (retried and call.state == "superseded")]
+        if not calls and self._unfinished and isinstance(spec, AgentSpec):
+            # An agent that has not passed its check goes on under a corrected one.
+            unfinished = self._unfinished.get(ask_of(replace(spec, check=None)), {}).values()
+            calls = [call for call in unfinished if call.id in self._unclaimed[call.ask]]
+        elsewhere = calls[0] if calls and anywhere and not retried else None
+        call = next((call for call in calls if call.position == position), elsewhere)
+        return self._unclaimed[call.ask].pop(call.id) if call else None
 
     def why_new(self, ask: str, position: str) -> str | None:
         if not self._journal.run.revision:
@@ -41,37 +50,35 @@ class Earlier:
             else "runs: nothing earlier asked this"
         )
 
-    async def carry_over(self, call: CallRecord, spec: Spec, since: int, **placed: str) -> bool:
+    async def carry_over(self, call: CallRecord, spec: Spec, since: int, fields: dict[str, Any]) -> bool:
         """Bring the call into this revision, finished or not; or supersede it, if its starting point has changed.
 
         `since` is how long the shared history was when the workflow made the call.
         """
         journal, shared = self._journal, self._runtime.shared
-        finished = call.state in ("completed", "failed")
+        state: CallState = "completed" if call.outcome else call.state
+        goes_on = state == "failed" and not isinstance(spec, MergeSpec) and spec != replace(call.spec, base=spec.base)
+        finished = state in ("completed", "failed") and not goes_on
         takes_turn = finished and spec.writes_shared
         await shared.replay_edits()
         if takes_turn:
             with self._runtime.waits.idle():
                 await shared.turn.acquire()
         try:
-            keeps_anyway = spec.base or (
-                isinstance(spec, AgentSpec) and spec.isolation == "worktree" and not spec.read_only
-            )
-            by_tree = call.start and not keeps_anyway and (finished or not spec.writes_shared)
-            if by_tree and not await self._is_among(
-                call, [shared.commit] if takes_turn else shared.history[since - 1 :]
-            ):
+            is_apart = isinstance(spec, AgentSpec) and spec.isolation == "worktree" and not spec.read_only
+            by_tree = call.start and not (spec.base or is_apart) and (finished or not spec.writes_shared)
+            starts = [shared.commit] if takes_turn else shared.history[since - 1 :]
+            if by_tree and not await self._is_among(call, starts):
                 journal.change_call(call.id, "superseded", note="not reused: the tree that it starts from has changed")
                 return False
-            limits_changed = replace(spec, base=None) != replace(call.spec, base=None) and spec.kind != "merge"
             with journal.writing():
-                journal.update_call(call.id, revision=journal.run.revision, spec=spec, abandoned=False, **placed)
-                if call.state == "failed" and limits_changed:
-                    reopen(journal, call.id, "goes on: its limits have changed")
+                journal.update_call(call.id, revision=journal.run.revision, spec=spec, abandoned=False, **fields)
+                if goes_on:
+                    reopen(journal, call.id, "goes on: its check or its limits have changed")
                 elif finished:
                     note = "reused: it asks the same" + (", of the same tree" if by_tree else "")
-                    journal.end_call(call.id, call.state, "reused", note=note, ended=call.ended)
-                    if call.state == "completed" and spec.writes_shared:
+                    journal.end_call(call.id, state, "reused", note=note, ended=call.ended)
+                    if state == "completed" and spec.writes_shared:
                         shared.advance(journal.calls[call.id])
             return True
         finally:

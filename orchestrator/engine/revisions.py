@@ -45,7 +45,7 @@ def reopen_causes(journal: Journal) -> None:
 def retry_calls(journal: Journal, calls: Iterable[str], *, fresh: bool) -> None:
     for call in calls:
         if fresh or journal.calls[call].state == "completed":
-            journal.change_call(call, "superseded", note="not reused: a retry asked for it anew")
+            journal.change_call(call, "superseded", retried=True, note="not reused: a retry asked for it anew")
         else:
             reopen(journal, call, "goes on: a retry asked for it")
 

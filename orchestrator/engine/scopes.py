@@ -22,3 +22,4 @@ class Scope:
 
 current_scope: ContextVar[Scope] = ContextVar("scope")
 current_phase: ContextVar[str] = ContextVar("phase", default="")
+last_answer: ContextVar[float] = ContextVar("last_answer")  # when this branch last heard from the engine

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic_core import to_jsonable_python
 
@@ -75,15 +75,20 @@ class CommandResult:
 
 
 @dataclass(frozen=True)
-class Settled(Generic[T]):
-    """How one item of `parallel` or `pipeline` ended."""
+class Fulfilled(Generic[T]):
+    value: T
+    error: None = None
+    ok: Literal[True] = True
 
-    value: T | None = None
-    error: Exception | None = None
 
-    @property
-    def ok(self) -> bool:
-        return self.error is None
+@dataclass(frozen=True)
+class Rejected:
+    error: Exception
+    value: None = None
+    ok: Literal[False] = False
+
+
+Settled = Fulfilled[T] | Rejected  # how one item of `parallel` or `pipeline` ended
 
 
 def to_json(result: Any) -> Any:

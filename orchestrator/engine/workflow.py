@@ -2,16 +2,23 @@
 
 import inspect
 import json
+import re
 import typing
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import zip_longest
+from typing import Annotated, Any, Generic
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from typing_extensions import ParamSpec, TypeVar
 
 from orchestrator.core.errors import UsageError
 from orchestrator.core.text import one_line, suggest
+
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any)
 
 
 @dataclass(frozen=True)
@@ -19,7 +26,7 @@ class Typed:
     """An input as it was typed on a command line, to be read by the input's type."""
 
     texts: Sequence[str]
-    from_file: bool = False
+    from_file: Sequence[bool] = ()  # for each text
 
 
 @dataclass(frozen=True)
@@ -35,14 +42,26 @@ class Input:
 
     def read(self, value: Any) -> Any:
         if not isinstance(value, Typed):
-            return self.adapter.validate_python(value)
+            return self.adapter.validate_python(value, strict=False)
         schema = self.adapter.json_schema()
         kinds = {option.get("type") for option in schema.get("anyOf", [schema])}
         text = value.texts[0]
-        if len(value.texts) > 1 or ("array" in kinds and "string" not in kinds and not text.lstrip().startswith("[")):
-            items = [line.strip() for line in text.splitlines() if line.strip()] if value.from_file else value.texts
-            return self._first_valid(list(items), lambda: [json.loads(item) for item in items])
+        if len(value.texts) > 1 or ("array" in kinds and "string" not in kinds and not _is_json_list(text)):
+            items = [item for each in zip_longest(value.texts, value.from_file) for item in self._items(*each)]
+            return self._first_valid(
+                items, lambda: [json.loads(item) if isinstance(item, str) else item for item in items]
+            )
         return self._first_valid(text, lambda: json.loads(text))
+
+    def _items(self, text: str, from_file: bool | None) -> list[Any]:
+        if not from_file:
+            return [text] if text else []
+        if _is_json_list(text):
+            return list(self.read(Typed([text])))
+        lines = [line.strip() for line in text.splitlines() if line.strip()]
+        if odd := next((line for line in lines if _is_json_list(line) or line.startswith("```")), None):
+            raise UsageError(f"The file for '{self.name}' is neither JSON nor one item a line: see {one_line(odd)}")
+        return lines
 
     def _first_valid(self, as_text: Any, as_json: Callable[[], Any]) -> Any:
         try:
@@ -54,20 +73,25 @@ class Input:
                 if str(as_text).lstrip().startswith(("[", "{")) and isinstance(as_text, str):
                     raise UsageError(f"The input '{self.name}' is not valid JSON: {error}.") from None
                 raise invalid from None
-            return self.adapter.validate_python(parsed)
+            return self.adapter.validate_python(parsed, strict=False)
 
 
-class Workflow:
+def _is_json_list(text: str) -> bool:
+    """Whether it is meant as one, valid or not. A name such as [id].tsx is not."""
+    return bool(re.match(r"""\s*\[(\s*(["'{\[]|$)|.*\]\s*$|\s*-?\d+\s*,)""", text, re.S))
+
+
+class Workflow(Generic[P, R]):
     """An async function of a Context and of typed inputs. Its docstring is its description."""
 
-    def __init__(self, function: Callable[..., Awaitable[Any]]) -> None:
+    def __init__(self, function: Callable[P, Awaitable[R]]) -> None:
         self.function = function
         self.name = function.__name__
         self.description = inspect.getdoc(function) or ""
         if not inspect.iscoroutinefunction(function) or not inspect.signature(function).parameters:
             raise UsageError(f"The workflow {self.name} must be declared as `async def {self.name}(ctx, …)`.")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Awaitable[Any]:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Awaitable[R]:
         return self.function(*args, **kwargs)
 
     @cached_property
@@ -83,7 +107,17 @@ class Workflow:
                 adapter: TypeAdapter[Any] = TypeAdapter(annotation)
             except (NameError, PydanticUserError) as error:
                 raise UsageError(f"{place} has a type that cannot be validated: {one_line(str(error), 120)}") from None
-            name = annotation.__name__ if isinstance(annotation, type) else str(annotation).replace("typing.", "")
+            if isinstance(parameter.default, FieldInfo):
+                raise UsageError(
+                    f"{place} has Field() as its default.", "Write it as: name: Annotated[type, Field(…)] = default"
+                )
+            if typing.get_origin(annotation) is Annotated:
+                annotation = annotation.__origin__
+            name = (
+                annotation.__name__
+                if isinstance(annotation, type)
+                else re.sub(r"\b(\w+\.)+(?=\w)", "", str(annotation))
+            )
             inputs[parameter.name] = Input(parameter.name, name, parameter.default, adapter)
         return inputs
 
@@ -99,10 +133,13 @@ class Workflow:
             if first is None or first in given:
                 raise UsageError(f"'{first}' is given twice." if first else f"{self.name} takes no input.", self._hint)
             given = {first: text, **given}
-        values = self.arguments(given)
-        return {
-            name: self.inputs[name].adapter.dump_python(v, mode="json", by_alias=True) for name, v in values.items()
-        }
+        stored = {}
+        for name, value in self.arguments(given).items():
+            stored[name] = self.inputs[name].adapter.dump_python(value, mode="json", by_alias=True, round_trip=True)
+            if '"**********"' in json.dumps(stored[name]) and "Secret" in repr(value):
+                hint = "Have the workflow read it from the environment."
+                raise UsageError(f"The input '{name}' is a secret, and inputs are stored with the run.", hint)
+        return stored
 
     def arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         for name in given.keys() - self.inputs.keys():
@@ -134,6 +171,6 @@ class Workflow:
         return typing.get_type_hints(holder, names, {}, include_extras=True)["value"]
 
 
-def workflow(function: Callable[..., Awaitable[Any]]) -> Workflow:
+def workflow(function: Callable[P, Awaitable[R]]) -> Workflow[P, R]:
     """Mark an async function as a workflow. The parameters after `ctx` are its inputs."""
     return Workflow(function)

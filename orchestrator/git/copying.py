@@ -12,6 +12,7 @@ from orchestrator.git.repository import Repository
 
 # What a file system can represent is a fact about the user's disk, not ours.
 OF_THE_DISK = ("core.filemode", "core.symlinks", "core.ignorecase")
+LARGEST_COPY = 256 * 2**20  # the objects of a larger repository are hard-linked
 _CARRIED = ("autocrlf", "eol", "precomposeunicode", "excludesfile", "attributesfile")
 # With a URL that leads nowhere, no .lfsconfig can have it download: what the user lacks stays a pointer, as for them.
 _LFS = """\
@@ -24,12 +25,22 @@ _LFS = """\
 """
 
 
+def filters_in_use(repository: Repository, settings: dict[str, str]) -> list[str]:
+    """Those that change a file on checkout. They are not run in a worktree, where an agent could supply their code."""
+    smudging = [name for name, value in settings.items() if name.endswith((".smudge", ".process")) and value != "cat"]
+    names = {name.partition(".")[2].rpartition(".")[0] for name in smudging} - {"lfs"}
+    return [name for name in sorted(names) if repository.git.run("ls-files", f":(attr:filter={name})", ok=None).stdout]
+
+
 def clone(repository: Repository, mirror: Path) -> None:
-    """Made aside and renamed, so that a mirror that exists is whole. A local clone hard-links the objects."""
+    """Made aside and renamed, so that a mirror that exists is whole."""
     draft = mirror.with_suffix(".draft")
     shutil.rmtree(draft, ignore_errors=True)
     borrowed = ["--dissociate"] if (repository.common_dir / "objects/info/alternates").exists() else []
     options = ["--quiet", "--bare", "--template=", "--no-reject-shallow", "--config", "include.path=carried"]
+    # Git touches an object that it is asked to store again, and a hard link would show that in the user's repository.
+    if sum(pack.stat().st_size for pack in repository.common_dir.glob("objects/pack/*.pack")) < LARGEST_COPY:
+        options.append("--no-hardlinks")
     Git(mirror.parent, as_user=True)("clone", *options, *borrowed, str(repository.common_dir), str(draft))
     (draft / "info").mkdir(exist_ok=True)
     draft.rename(mirror)

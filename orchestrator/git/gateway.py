@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -11,6 +12,7 @@ from typing import Any
 from orchestrator.core.errors import GitError, UsageError
 
 OLDEST = (2, 38)  # the first with `merge-tree --write-tree`
+TIMEOUT_SECONDS = 900  # git waits for ever on a pipe that is named .gitignore
 NAME, EMAIL = "orchestrator", "orchestrator@localhost"
 
 _SETTINGS = (
@@ -83,7 +85,12 @@ class Git:
         )
         process: subprocess.Popen[bytes] = handle.proc
         if limit is None:
+            # Not communicate's own timeout, with which it polls for the exit and adds milliseconds to each call.
+            watchdog = threading.Timer(TIMEOUT_SECONDS, process.kill)
+            watchdog.daemon = True
+            watchdog.start()
             stdout, stderr = process.communicate(stdin)
+            watchdog.cancel()
         else:
             assert process.stdout
             stdout = process.stdout.read(limit)

@@ -50,6 +50,8 @@ class Mirror:
         commit = status.head
         if dirty := len(status.changed) + len(status.untracked_now):
             note += f", plus {plural(dirty, 'uncommitted file')}"
+        if filters := copying.filters_in_use(repository, settings):
+            note += f"; files under the filter {', '.join(filters)} appear as git stores them"
         if dirty or not commit:
             commit = self._commit_checkout(repository, status, settings)
         self.keep(keep_as, commit)
@@ -128,9 +130,9 @@ class Mirror:
     def _commit_checkout(self, repository: Repository, status: Status, settings: dict[str, str]) -> str:
         with tempfile.TemporaryDirectory(dir=self.path) as scratch:
             env = {**self.git.env, "GIT_WORK_TREE": str(repository.root), "GIT_INDEX_FILE": f"{scratch}/index"}
-            git = Git(repository.root, env).with_settings(
-                {k: v for k, v in settings.items() if k in copying.OF_THE_DISK}
-            )
+            # Uncommitted files go through the user's filters, like those that they have committed.
+            own = {k: v for k, v in settings.items() if k in copying.OF_THE_DISK or k.startswith("filter.")}
+            git = Git(repository.root, env).with_settings(own)
             git("read-tree", status.head or "--empty")
             present = {path for path in status.changed if _is_reachable(repository.root, path)}
             try:

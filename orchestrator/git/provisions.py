@@ -8,9 +8,11 @@ from pathlib import Path
 
 @dataclass
 class Provisions:
-    copied: list[str] | None = None  # from the user's checkout; None until that has been done
+    copied: list[str] = field(default_factory=list)  # from the user's checkout
+    all_copied: bool = False
     made: list[str] = field(default_factory=list)  # by the setup, and not ignored
     keep: list[str] = field(default_factory=list)  # the patterns in force, for whoever looks at it later
+    by_agent: list[str] = field(default_factory=list)  # ignored paths that the present agent's commands made
     setup: str | None = None  # digest of the setup that last succeeded here, with its inputs
     kept: list[str] | None = None  # all that it left, if `keep` covers it all; else None
 

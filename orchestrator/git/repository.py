@@ -12,7 +12,7 @@ from orchestrator.git.gateway import Git
 INCLUDE_FILE = ".worktreeinclude"
 _SETTINGS = (
     r"^(core\.(autocrlf|eol|filemode|symlinks|ignorecase|precomposeunicode|excludesfile|attributesfile|sparsecheckout)"
-    r"|filter\.lfs\.process|lfs\.storage|remote\..*\.promisor)$"
+    r"|filter\..*\.(process|clean|smudge|required)|lfs\.storage|remote\..*\.promisor)$"
 )
 
 

@@ -130,7 +130,7 @@ class Worktree:
             self.git("add", "--update")
             paths = self._new_files_even_in_repositories() if new_files else []
             refuse_too_large(self.path, paths)
-        elif private := {path for path in paths if path in (self.provisions.copied or ()) or self.is_kept(path)}:
+        elif private := {path for path in paths if path in self.provisions.copied or self.is_kept(path)}:
             self.git("add", "--update")  # a file may match `keep` and be tracked all the same
             paths = [path for path in paths if path not in private]
         if paths:
@@ -139,9 +139,13 @@ class Worktree:
 
     def new_files(self) -> list[str]:
         """Those neither tracked, ignored nor provisioned. A nested repository is one entry, which ends in a slash."""
-        provisioned = {*(self.provisions.copied or ()), *self.provisions.made}
+        provisioned = {*self.provisions.copied, *self.provisions.made}
         found = self.git.paths("ls-files", "-z", "--others", "--exclude-standard", *self.sparing_kept)
         return [path for path in found if path not in provisioned]
+
+    def ignored(self) -> set[str]:
+        """A folder that is ignored whole is one entry."""
+        return set(self.git.paths("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"))
 
     def changed_submodules(self) -> list[str]:
         """Those with changes in them, which no snapshot can hold."""

@@ -1,7 +1,7 @@
 """The seam between the engine and a model's API."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -36,13 +36,14 @@ class RequestFailed(Exception):
         self.status = status
         self.body = body
         self.headers = headers or {}
+        self.unreachable = False  # no connection could be made
         # What the failed attempt may still be billed for.
         self.usage: Usage | None = None
         self.generated: int | None = None  # characters received, or None when the model never began
 
 
 class ModelApi(Protocol):
-    async def complete(self, request: Request) -> Reply:
+    async def complete(self, request: Request, on_event: Callable[[], None]) -> Reply:
         """Send the request exactly once. Return a whole reply or raise RequestFailed."""
 
     async def close(self) -> None: ...

@@ -27,6 +27,7 @@ class Verdict:
     wait_seconds: float | None = None  # for a retry, when the provider named a wait
     resets_at: float | None = None  # for a pause, when it named a time
     throttled: bool = False  # a rate limit rather than a fault
+    unreachable: bool = False
 
 
 def _any(*patterns: str) -> re.Pattern[str]:
@@ -39,7 +40,8 @@ _OVERFLOW = _any(
     r"(exceed|longer than|larger than|over)[^.]{0,60}(context (window|length|size|limit)|max(imum)?.model.len)",
     r"context (window|length|size)[^.]{0,40}(exceed|too (small|short)|is only|overflow)",
     r"maximum (context|prompt|input) length",
-    r"(input|prompt) (token|length)[^.]{0,60}exceed",
+    r"(input|prompt) (token|length)[^.]{0,60}(exceed|only supports|should be|must be)",
+    r"(input|prompt) exceeds|too many (total )?(text )?bytes",
     r"exceeded model token limit|too many (input )?tokens[.:] (max|the limit)|too large for model",
     r"max_tokens must be at least 1, got -|tokens \+ .?max_new_tokens.? must be",
     r"reduce the length of (the|your) (messages|input|prompt)",
@@ -53,6 +55,8 @@ _BILLING = _any(
     r"(credit|account) balance is too low|insufficient (\w+ )?(balance|credits?|funds)|payment (is )?required",
     r"(out of|no|used all( available)?|requires more) credits|credits? (\w+ ){0,2}(exhausted|depleted)",
     r"billing hard limit|billing (is )?not (active|enabled)|budget has been exceeded",
+    r"over (its |your |the )?budget|exceeded ?budget|key limit exceeded|(n't|not) have (any|enough) (credits|funds)",
+    r"(plan|package|subscription|trial)[^.]{0,30}expired|余额不足|欠费",
     r"(?<![\w-])limit: 0\b(?!\.\d)",
 )
 _UNPAID_QUOTA = _any(r"check your plan and billing details")
@@ -62,11 +66,15 @@ _QUOTA = _any(
     r"(reached|hit|exceeded|exhausted|used up|crossed)[^.]{0,50}(usage|spend(ing)?) (limit|cap|quota|threshold)",
     r"(usage|spend(ing)?) (limit|cap|quota)s?[^.]{0,30}(reached|exceeded|exhausted)",
     r"\b(daily|weekly|monthly|\d+.hour|session)\b[^.]{0,30}(limit|quota|allocation)",
-    r"per.(day|week|month)\b",
+    r"per.(day|week|month)\b|\b[TR]PD\b",
+    r"quota (is |was |has been )?(exceeded|exhausted)|out of (\w+ ){0,3}quota",
 )
+_PASSING = _any(r"throttl|too many requests|rate.?limit (reached|exceeded)|try your request again")
 _SHORT_WINDOW = _any(r"per.(min|sec)", r"\b[TR]P[MS]\b", r"not your usage limit", "concurren")
 _RESET_AT = _any(r"(?:regain access|resets?|renews?|try again|retry|available again|until)(?: (?:on|at|after))?:? ")
-_WAIT_FOR = _any(r"(?:(?:try again|retry|resets?|available)(?: \w+)? (?:in|after)|wait(?: for)?) (?:about |~)?")
+_WAIT_FOR = _any(
+    r"(?:(?:try again|retry|resets?|available|replenished)(?: \w+)? (?:in|after)|wait(?: for)?) (?:about |~)?"
+)
 _STATUS_OF_CODE = (
     (_any("rate.?limit|too_many|resource_exhausted|throttl|usage_limit|quota"), 429),
     (_any("overload|unavailable|server_error|api_error|timeout"), 500),
@@ -113,11 +121,13 @@ def classify(failure: RequestFailed, now: float) -> Verdict:
     quota = may_be_limit and bool(_QUOTA_CODE.search(error.codes) or _QUOTA.search(error.text))
     if quota and wait is None and not _SHORT_WINDOW.search(error.text):
         return Verdict("pause", message)
-    if not (quota or error.status in (408, 409, 425, 429, 498) or error.status >= 500):
+    # Gateways pass on a throttle under a status of their own.
+    throttled = error.status == 429 or quota or (may_be_limit and bool(_PASSING.search(f"{error.codes} {error.text}")))
+    if not (throttled or error.status in (408, 409, 424, 425, 498, 499) or error.status >= 500):
         return Verdict("fail", message)
     if wait is not None and wait > LONGEST_RETRY_WAIT:
         return Verdict("pause", message, resets_at=now + wait if wait < _FURTHEST_RESET else None)
-    return Verdict("retry", message, wait_seconds=wait, throttled=error.status == 429)
+    return Verdict("retry", message, wait_seconds=wait, throttled=throttled, unreachable=failure.unreachable)
 
 
 def _is_overflow(error: _Error) -> bool:
@@ -141,15 +151,21 @@ def _explicit_reset(error: _Error, now: float) -> float | None:
         return None
     for lead in _RESET_AT.finditer(error.text):
         if moment := read_moment(error.text[lead.end() : lead.end() + 80], now, UTC):
-            return moment
+            # A time with no zone may be the provider's own, but no window ends later than its length from now.
+            window = re.search(r"\b(\d+).hours?\b", error.text)
+            return (
+                min(moment, now + 3600 * int(window[1]))
+                if window and not re.search("week|month", error.text)
+                else moment
+            )
     return None
 
 
 def _is_billing(error: _Error, wait: float | None) -> bool:
+    if error.status >= 500:
+        return bool(_BILLING.search(error.text))  # a gateway's wrapping; a code here names a service that is down
     if error.status == 402 or _BILLING_CODE.search(error.codes):
         return True
-    if error.status >= 500:
-        return False
     # One vendor uses the other's sentence about billing for limits that pass.
     unpaid = wait is None and "RESOURCE_EXHAUSTED" not in error.codes and _UNPAID_QUOTA.search(error.text)
     return bool(unpaid or _BILLING.search(error.text))

@@ -40,6 +40,7 @@ class SdkApi:
         self._wire = WIRES[provider.api]
         self._sdk: Any = importlib.import_module(self._wire.sdk)
         self._broken = (self._sdk.APIConnectionError, httpx2.HTTPError, httpx2.StreamError, OSError)
+        self._unreachable = (httpx2.ConnectError, httpx2.ConnectTimeout)
         self._client = getattr(self._sdk, self._wire.client)(
             # Always a value, or the SDK would look for the vendor's own key and send that to this host.
             api_key=provider.key or "none",
@@ -48,10 +49,10 @@ class SdkApi:
             timeout=httpx2.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS),
         )
 
-    async def complete(self, request: Request) -> Reply:
+    async def complete(self, request: Request, on_event: Callable[[], None]) -> Reply:
         stream = self._wire.stream()
         try:
-            headers = await self._send(request, stream)
+            headers = await self._send(request, stream, on_event)
             if message := stream.message():
                 return Reply(message, stream.usage, headers)
             raise RequestFailed(200, "the stream ended early")
@@ -62,7 +63,7 @@ class SdkApi:
     async def close(self) -> None:
         await self._client.close()
 
-    async def _send(self, request: Request, stream: Stream) -> dict[str, str]:
+    async def _send(self, request: Request, stream: Stream, on_event: Callable[[], None]) -> dict[str, str]:
         headers: dict[str, str] = {}
         try:
             events = await self._client.post(
@@ -79,13 +80,16 @@ class SdkApi:
                     raise RequestFailed(200, (await events.response.aread()).decode(errors="replace"), headers)
                 async for event in events:
                     stream.feed(event)
+                    on_event()
         except self._sdk.APIStatusError as error:
             raise RequestFailed(error.status_code, error.body, dict(error.response.headers)) from None
         except self._broken as error:
             # A connection that breaks after the last event has lost nothing.
             if stream.message() is None:
                 cause = error.__cause__ or error
-                raise RequestFailed(None, f"the connection failed: {str(cause) or type(cause).__name__}") from None
+                failure = RequestFailed(None, f"the connection failed: {str(cause) or type(cause).__name__}")
+                failure.unreachable = isinstance(cause, self._unreachable)
+                raise failure from None
         except self._sdk.APIError as error:
             raise RequestFailed(200, error.body, headers) from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:

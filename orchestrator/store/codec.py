@@ -91,7 +91,7 @@ def run_from(row: Any) -> RunRecord:
 def call_from(row: Any) -> CallRecord:
     fields = _from_row(row, _CALL_COLUMNS)
     del fields["run"]
-    fields.update({flag: bool(fields[flag]) for flag in ("touched", "abandoned")})
+    fields.update({flag: bool(fields[flag]) for flag in ("touched", "abandoned", "retried")})
     return CallRecord(**fields)
 
 

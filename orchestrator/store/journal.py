@@ -80,9 +80,9 @@ class Journal:
             self.store.update_run(self.run.id, **fields)
         self.run = replace(self.run, **fields)
 
-    def add_call(self, spec: Spec, *, ask: str, position: str, label: str, phase: str, note: str | None = None) -> str:
+    def add_call(self, spec: Spec, *, ask: str, position: str, label: str, phase: str, **fields: Any) -> str:
         id_ = str(len(self.calls) + 1)
-        call = CallRecord(id_, ask, position, self.run.revision, label, phase, spec, self._clock.now(), note=note)
+        call = CallRecord(id_, ask, position, self.run.revision, label, phase, spec, self._clock.now(), **fields)
         with self.writing():
             self._database.insert("calls", {"run": self.run.id, **codec.to_row(vars(call))})
             self.emit(CallAsked(id_, spec.kind, label, phase))

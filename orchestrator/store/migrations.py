@@ -15,6 +15,7 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             run TEXT NOT NULL, id TEXT NOT NULL, ask TEXT NOT NULL, position TEXT NOT NULL, revision INTEGER NOT NULL,
             label TEXT NOT NULL, phase TEXT NOT NULL, created DOUBLE PRECISION NOT NULL, state TEXT NOT NULL,
             start TEXT, "commit" TEXT, worktree TEXT, touched BOOLEAN NOT NULL, abandoned BOOLEAN NOT NULL,
+            retried BOOLEAN NOT NULL, lead DOUBLE PRECISION NOT NULL,
             doing TEXT, tally TEXT NOT NULL,
             edits TEXT NOT NULL, model TEXT, usage TEXT NOT NULL, outcome TEXT, failure TEXT, seq BIGINT, note TEXT,
             started DOUBLE PRECISION, ended DOUBLE PRECISION, spec TEXT NOT NULL, PRIMARY KEY (run, id))""",

@@ -1,10 +1,14 @@
 """The built-in `task` workflow."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from orchestrator import Context, workflow
 
 
 @workflow
-async def task(ctx: Context, prompt: str, check: str | None = None) -> str:
+async def task(ctx: Context, prompt: Annotated[str, Field(pattern=r"\S")], check: str | None = None) -> str:
     """Give one agent one task, and hold its work to a check if there is one."""
-    result = await ctx.agent(prompt, label="task", check=ctx.check if check is None else check or None)
+    result = await ctx.agent(prompt, label="task", check=check or ctx.check)
     return result.output
