@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from scratch import clear_environment, commit_all, git, write_config
@@ -24,12 +25,25 @@ from orchestrator.testing.script import Answer
 ROOT = Path(__file__).resolve().parent.parent
 LIVE_REQUESTS: list[float] = []
 WORKFLOWS = """
+import time
 from orchestrator import workflow
 
 @workflow
 async def fan_out(ctx, agents: int):
     results = await ctx.parallel(ctx.agent(f"agent{n}", isolation="worktree") for n in range(agents))
     return [result.change.files for result in results]
+
+@workflow
+async def commands(ctx, count: int):
+    await ctx.sh("true")
+    began = time.perf_counter()
+    for n in range(count):
+        await ctx.sh("true")
+    middle = time.perf_counter()
+    await ctx.agent(f"run {count}")
+    began_agent = time.perf_counter()
+    await ctx.agent(f"run {count}")
+    return (middle - began) / count, (time.perf_counter() - began_agent) / count
 
 @workflow
 async def long_run(ctx, agents: int):
@@ -42,6 +56,8 @@ def write_one_file(seen: Seen) -> Answer:
     if seen.prompt == "last":
         LIVE_REQUESTS.append(time.time())
         return error(401)
+    if seen.prompt.startswith("run ") and not seen.turn:
+        return [call("bash", command=f"true {n}") for n in range(int(seen.prompt.split()[1]))]
     return "Done." if seen.turn else call("write", path=f"{seen.prompt}.txt", content="x\n")
 
 
@@ -51,6 +67,12 @@ class Bench:
     repo: Path
     model: ScriptedModel
     repeats: int
+
+    @cached_property
+    def small(self) -> Path:
+        (small := Path(tempfile.mkdtemp(dir=self.folder))).joinpath("README").touch()
+        commit_all(small)
+        return small
 
     def timed(self, *command: object, cwd: Path | None = None, code: int = 0) -> tuple[float, str]:
         began = time.perf_counter()
@@ -100,10 +122,7 @@ def fan_out(bench: Bench) -> None:
 
 def resume(bench: Bench) -> None:
     print("\nA run of finished agents, in a small repository")
-    small = bench.folder / "small"
-    small.mkdir()
-    (small / "README").touch()
-    commit_all(small)
+    small = bench.small
     bench.use_home("long")
     for agents in (100, 1000):
         start = ("-m", "orchestrator", "run", f"{bench.folder}/flows.py:long_run", agents, "--max-agents", 2000)
@@ -125,6 +144,34 @@ def resume(bench: Bench) -> None:
         print(f"{command[-1]}: {seconds * 1000:.0f} ms, {seconds / floor:.1f}x that")
 
 
+def confinement(bench: Bench) -> None:
+    print(
+        "\nOne command with its snapshot, in a small repository\nsandbox     ctx.sh, each in a new sandbox   an agent's later commands"
+    )
+    bench.use_home("confined")
+    config = bench.folder / "confined/config.toml"
+    plain = config.read_text()
+    for name in ("none", "bubblewrap", "landlock"):
+        config.write_text(plain if name == "none" else f'{plain}[sandbox]\nmechanism = "{name}"\n')
+        if (
+            subprocess.run([sys.executable, "-m", "orchestrator", "doctor"], capture_output=True).returncode
+            and name != "none"
+        ):
+            print(f"{name:10}  does not work here")
+            continue
+        command = (
+            "-m",
+            "orchestrator",
+            "run",
+            f"{bench.folder}/flows.py:commands",
+            50,
+            *["--no-sandbox"] * (name == "none"),
+        )
+        rounds = [json.loads(bench.timed(*command, cwd=bench.small)[1]) for _ in range(bench.repeats)]
+        first, later = (statistics.median(column) * 1000 for column in zip(*rounds, strict=True))
+        print(f"{name:10}  {first:26.1f} ms {later:24.1f} ms")
+
+
 def django() -> Path:
     cache = ROOT / ".cache"
     if not (found := list(cache.glob("[Dd]jango-5.2.tar.gz"))):
@@ -135,7 +182,7 @@ def django() -> Path:
 
 
 def main() -> None:
-    parts = {"fan-out": fan_out, "resume": resume}
+    parts = {"fan-out": fan_out, "resume": resume, "confinement": confinement}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--repeats", type=int, default=3)

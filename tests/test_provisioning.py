@@ -232,8 +232,15 @@ def test_a_checkout_that_would_fill_the_disk_pauses_the_run(project, monkeypatch
 
 
 def test_init_proposes_settings_for_each_stack_that_it_finds(project):
-    project.write({"uv.lock": "", "pyproject.toml": "# psycopg", "package.json": "{}", "package-lock.json": "{}"})
+    project.write(
+        {
+            "uv.lock": "",
+            "pyproject.toml": "[dependency-groups]\ntests = ['psycopg']",
+            "package.json": "{}",
+            "package-lock.json": "{}",
+        }
+    )
     project.cli("init")
-    assert project.json("doctor")["setup"] == "uv sync --frozen && npm ci"
+    assert project.json("doctor")["setup"] == "uv sync --frozen --group tests && npm ci"
     text = (project.repo / "orchestrator.toml").read_text()
     assert all(word in text for word in ('"node_modules"', '".venv"', '"~/.npm"', '"~/.cache/uv"', '"DATABASE_URL"'))

@@ -27,7 +27,7 @@ LONGEST_TEMP = 50  # a Unix socket's whole path must fit in about 100 bytes
 
 _REFUSALS = {
     "refused_network": r"Network is unreachable|name resolution|resolve host|ENOTFOUND|EAI_AGAIN|ENETUNREACH|dns error"
-    r"|Connection refused|ECONNREFUSED|(connect|urlopen|socket|Connection).*(Permission denied|EACCES)",
+    r"|Connection refused|ECONNREFUSED|([Cc]onnect|urlopen|socket).*(Permission denied|EACCES)",
     "refused_path": r"Read-only file system|EROFS|Permission denied|EACCES|Operation not permitted",
 }
 
@@ -70,7 +70,7 @@ class Confinement:
         if finished.ok or not self.sandbox.confines:
             return ""
         tail = "\n".join(line[:400] for line in finished.output[-8000:].splitlines())
-        notice = next((name for name, pattern in _REFUSALS.items() if re.search(pattern, tail, re.I)), None)
+        notice = next((name for name, pattern in _REFUSALS.items() if re.search(pattern, tail)), None)
         return render(notice, read_only=read_only) if notice else ""
 
     @cached_property

@@ -3,8 +3,12 @@
 import os
 import re
 import shlex
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+
+from orchestrator.config.files import read_text
+from orchestrator.core.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -31,16 +35,34 @@ def _cache(name: str) -> str:
     return f"{os.environ.get('XDG_CACHE_HOME') or base}/{name}"
 
 
+def _test_dependencies(root: Path) -> tuple[str | None, str | None]:
+    """The extra and the dependency group that hold what a Python project's tests need."""
+    try:
+        data = tomllib.loads(read_text(root / "pyproject.toml"))
+    except (UsageError, tomllib.TOMLDecodeError):
+        return None, None
+    tables = (data.get("project", {}).get("optional-dependencies", {}), data.get("dependency-groups", {}))
+    extra, group = (
+        next((name for name in ("test", "tests", "testing", "dev") if name in each), None) for each in tables
+    )
+    return extra, group
+
+
 def find_stacks(root: Path) -> list[Stack]:
     """At most one for each language: the first whose marker is there."""
     requirements = sorted(file.name for file in root.glob("*requirements*.txt"))
     installs = [f"-r {shlex.quote(name)}" for name in requirements]
-    installs += ["-e ."] * any((root / name).exists() for name in ("pyproject.toml", "setup.py"))
-    pip = f"python3 -m venv .venv && .venv/bin/pip install {' '.join(installs)} pytest"
+    extra, group = _test_dependencies(root)
+    if any((root / name).exists() for name in ("pyproject.toml", "setup.py")):
+        installs.append(f"-e '.[{extra}]'" if extra else "-e .")
+    # Only a recent pip knows dependency groups.
+    pip = "python3 -m venv .venv && " + ".venv/bin/pip install -U pip && " * bool(group)
+    pip += f".venv/bin/pip install {' '.join(installs)}{f' --group {group}' * bool(group)} pytest"
+    uv = "uv sync --frozen" + f" --extra {extra}" * bool(extra) + f" --group {group}" * bool(group)
     uv_cache = os.environ.get("UV_CACHE_DIR") or _cache("uv")
     languages = [
         [
-            _python("uv.lock", "uv sync --frozen", "uv.lock", writable=(uv_cache, "~/.local/share/uv/python")),
+            _python("uv.lock", uv, "uv.lock", writable=(uv_cache, "~/.local/share/uv/python")),
             _python(
                 "poetry.lock", "python3 -m venv .venv && poetry install", "poetry.lock", writable=(_cache("pypoetry"),)
             ),
