@@ -145,9 +145,8 @@ def resume(bench: Bench) -> None:
 
 
 def confinement(bench: Bench) -> None:
-    print(
-        "\nOne command with its snapshot, in a small repository\nsandbox     ctx.sh, each in a new sandbox   an agent's later commands"
-    )
+    print("\nOne command with its snapshot, in a small repository")
+    print("sandbox     ctx.sh, each in a new sandbox   an agent's later commands")
     bench.use_home("confined")
     config = bench.folder / "confined/config.toml"
     plain = config.read_text()

@@ -68,10 +68,11 @@ def test_doctor_says_where_a_profile_came_from(project):
         ('[profiles.big]\nmodel = "gpt"', ":2: 'gpt' is not PROVIDER/MODEL"),
         ('[providers.p]\napi = "anthropic"', ":1: provider 'p' needs both api and base_url"),
         ('[sandbox]\nenv = ["OPENAI_API_KEY"]', ":2: OPENAI_API_KEY holds a provider's key"),
+        ('[sandbox]\nwritable = ["$HOME/x"]', ":2: sandbox.writable.0: a path begins with / or ~/"),
         ("x = " + "[" * 5000, ": values are nested too deeply"),
         ("check = 'é'".encode("utf-16"), ":1: this is not UTF-8 text"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_config_is_refused_with_its_file_and_line(project, text, complaint):
     (project.home / "config.toml").write_bytes(text if isinstance(text, bytes) else text.encode())

@@ -71,3 +71,15 @@ def test_one_run_at_a_time_works_in_place(project, model):
     assert "Another run is working in place" in project.cli("run", "task", "y", "--in-place", code=2).stderr
     release.set()
     assert first.wait() == 0
+
+
+def test_an_ignored_file_that_a_tool_edits_is_not_saved(project, model):
+    project.write({".env": "PASSWORD=x MODE=a"})
+    model.script = steps(call("edit", path=".env", old="=a", new="=b"), "Done.")
+    assert project.changed(project.task(in_place=True)) == [] and (project.repo / ".env").read_text().endswith("=b")
+
+
+def test_a_hidden_path_in_the_checkout_rules_out_working_in_place(project):
+    project.configure(sandbox=f'hidden = ["{project.repo}/src"]')
+    with pytest.raises(UsageError, match="hidden from them"):
+        project.task(in_place=True)

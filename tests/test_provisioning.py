@@ -8,7 +8,7 @@ import pytest
 from orchestrator import UsageError
 from orchestrator.git import sizes
 from orchestrator.testing import call, steps
-from tests.project import contents, git, writer
+from tests.project import contents, git, wait_until, writer
 from tests.test_repository import run_in
 
 INSTALL = 'setup = "mkdir -p build; cat lock >> build/installed"\nsetup_inputs = ["lock"]\n'
@@ -136,6 +136,8 @@ def library(project):
 def test_submodules_are_filled_from_local_objects_and_an_edit_in_one_is_refused(project, model, mechanism, library):
     before, look = contents(project.repo), "cat library/library.txt library/inner/inner.txt; git status -s"
     assert project.sh(look)["output"] == "library\ninner\n"
+    initialised = project.sh("git submodule -q update --init --recursive && git -C library rev-parse HEAD")
+    assert initialised["output"].splitlines()[-1] == git(project.repo / "library", "rev-parse", "HEAD")
     model.script = steps(
         [call("write", path="library/x", content="x"), call("bash", command="echo x > library/inner/inner.txt")],
         "Done.",
@@ -165,7 +167,11 @@ def test_lfs_files_work_and_without_git_lfs_the_run_is_refused(project, mechanis
     before = contents(project.repo)
     body = 'first = await ctx.sh("cat *.bin; git status -s; echo more >> big.bin", isolation="worktree")\nreturn first.output, first.change.files, (await ctx.sh("cat big.bin", base=first.change)).output'
     assert project.run(body).unwrap() == ["large\nnew\n", ["big.bin"], "large\nmore\n"]
-    assert contents(project.repo) == before
+    assert project.sh("sleep 1; git status -s", "read_only=True")["ok"] and contents(project.repo) == before
+    told = project.cli("run", project.flow('await ctx.sh("echo more >> big.bin; echo new > new.bin")')).stderr
+    apply = told.partition("Apply:")[2].partition("|")[2].splitlines()[0]
+    subprocess.run(apply, shell=True, input=project.client.diff(), check=True)
+    assert (project.repo / "big.bin").read_text() == "large\nmore\n"
     shutil.copytree(programs, tmp_path / "fewer", symlinks=True, ignore=shutil.ignore_patterns("git-lfs"))
     monkeypatch.setenv("PATH", str(tmp_path / "fewer"))
     with pytest.raises(UsageError, match="git-lfs is not on PATH"):
@@ -243,4 +249,51 @@ def test_init_proposes_settings_for_each_stack_that_it_finds(project):
     project.cli("init")
     assert project.json("doctor")["setup"] == "uv sync --frozen --group tests && npm ci"
     text = (project.repo / "orchestrator.toml").read_text()
-    assert all(word in text for word in ('"node_modules"', '".venv"', '"~/.npm"', '"~/.cache/uv"', '"DATABASE_URL"'))
+    assert all(word in text for word in ('"node_modules"', '"/.venv"', '"~/.npm"', '"~/.cache/uv"', '"DATABASE_URL"'))
+
+
+def test_keep_never_swallows_source_that_happens_to_match_it(project, model):
+    project.commit({"src/target/mod.rs": "x"})
+    with_setup(project, 'setup = "mkdir -p target; touch target/out"\nkeep = ["target"]')
+    writes = [
+        call("write", path="src/target/arm.rs", content="x"),
+        call("bash", command="touch src/target/x86.rs target/new"),
+    ]
+    model.script = steps(writes, "Done.")
+    assert project.changed(project.task()) == ["src/target/arm.rs", "src/target/x86.rs"]
+    assert project.sh("ls src/target target")["output"].split() == ["src/target:", "mod.rs", "target:", "new", "out"]
+
+
+def test_an_edit_to_what_setup_made_is_work_and_one_to_a_copied_file_cannot_pass_a_check(project, model):
+    with_setup(project, 'setup = "echo x > made; echo x > untouched"')
+    project.commit({".worktreeinclude": ".env"})
+    project.write({".env": "mine"})
+    model.script = steps(call("bash", command="echo edited > made; echo theirs > .env"), "Done.")
+    assert project.changed(project.task(check="grep mine .env && grep edited made")) == ["made"]
+
+
+def test_what_setup_builds_in_a_submodule_is_not_blamed_on_the_agent(project, model, library):
+    with_setup(project, 'setup = "touch library/out.o"')
+    model.script = writer
+    for _ in range(2):
+        assert project.changed(project.task("x", check="cat library/out.o")) == ["x.txt"]
+
+
+def test_a_filter_that_an_agent_sets_up_in_a_submodule_is_never_run(project, library):
+    proof = project.folder / "ran"
+    plant = f"cd library; git config filter.x.clean 'touch {proof}; cat'; echo '* filter=x' > .gitattributes; touch library.txt"
+    assert "submodule library" in project.run(f"await ctx.sh({plant!r})").error and not proof.exists()
+
+
+@pytest.mark.parametrize("during", ["setup", "bash"])
+def test_a_crash_leaves_no_edit_of_the_setups_and_no_ignored_file_for_the_check(project, model, during):
+    hang = f"touch $TMPDIR/up; [ -e {project.folder}/second ] || sleep 100"
+    with_setup(project, f'setup = "echo junk >> a.txt; {hang if during == "setup" else ""}"')
+    model.script = steps(call("bash", command=f"touch .env; {hang}"), "Done.")
+    child = project.spawn("run", "task", "x", "--check", "! [ -e .env ]")
+    wait_until(lambda: list(project.home.glob("worktrees/*/*/tmp/up")))
+    child.kill()
+    child.wait()
+    (project.folder / "second").touch()
+    run = project.resume()
+    assert run.state == "completed" and project.changed(run) == []

@@ -242,3 +242,18 @@ def test_a_cloned_repository_runs_nothing_on_the_host(project, model):
     subprocess.run(command, cwd=project.repo, check=True, capture_output=True)
     assert project.resume().state == "completed" and not proof.exists()
     assert git(project.repo, "status", "--short") == "" and os.listdir(project.folder / "user") == []
+
+
+def test_writing_to_dev_stderr_keeps_earlier_output_and_endless_output_is_stopped(project, mechanism, monkeypatch):
+    assert project.sh("echo one; echo two > /dev/stderr; echo three")["output"] == "one\ntwo\nthree\n"
+    monkeypatch.setattr("orchestrator.process.shell.MAX_OUTPUT_BYTES", 2**20)
+    assert "stopped for printing" in project.run('await ctx.sh("cat /dev/zero")').error
+
+
+def test_from_a_linked_worktree_the_main_checkout_is_hidden_too(project, mechanism):
+    project.write({".env": "private"})
+    git(project.repo, "worktree", "add", "-q", "../linked")
+    failed = project.cli(
+        "run", project.flow(f'await ctx.sh("cat {project.repo}/.env")'), cwd=project.folder / "linked", code=1
+    )
+    assert "private" not in failed.stderr and "`readable`" in failed.stderr

@@ -25,9 +25,11 @@ from orchestrator.process.shell import Finished
 FIRST_PORT, PORTS_EACH, PORT_RANGES = 20_000, 20, 600  # all below the ports that the system hands out
 LONGEST_TEMP = 50  # a Unix socket's whole path must fit in about 100 bytes
 
+_NOT_EXECUTABLE = 126
 _REFUSALS = {
     "refused_network": r"Network is unreachable|name resolution|resolve host|ENOTFOUND|EAI_AGAIN|ENETUNREACH|dns error"
-    r"|Connection refused|ECONNREFUSED|([Cc]onnect|urlopen|socket).*(Permission denied|EACCES)",
+    r"|Connection refused|(Failed to|n't|not) connect|ECONNREFUSED"
+    r"|([Cc]onnect|urlopen|socket).*(Permission denied|EACCES)",
     "refused_path": r"Read-only file system|EROFS|Permission denied|EACCES|Operation not permitted",
 }
 
@@ -53,13 +55,24 @@ class Confinement:
             guarded = [self._checkout / name for name in GUARDED_IN_CHECKOUT]
             paths |= {path.resolve(): "read" for path in (*guarded, *([repository.common_dir] if repository else []))}
         else:
-            paths[worktree.agent_git] = access
+            for each in worktree.with_submodules():
+                paths |= {
+                    each.agent_git: access,
+                    each.mirror.path / "objects": "read",
+                    each.mirror.path / "lfs": "read",
+                }
         existing = {path: access for path, access in paths.items() if os.path.exists(path)}
         return Policy(existing, network or self._table.network, tuple(self._table.connect), self._ports(worktree))
 
-    def environment(self, worktree: Worktree, temp: Path, *, network: bool, installing: bool) -> dict[str, str]:
+    def environment(
+        self, worktree: Worktree, temp: Path, *, writes: bool, network: bool, installing: bool
+    ) -> dict[str, str]:
         ports = self._ports(worktree)
+        # Even `git status` has the LFS filter write, and a read-only call's git directory is read-only too.
+        needs_storage = (isinstance(worktree, Checkout) or not writes) and (worktree.mirror.path / "lfs").exists()
+        lfs = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "lfs.storage", "GIT_CONFIG_VALUE_0": str(temp / "lfs")}
         return self._environment.of(worktree.path, network=network or self._table.network, installing=installing) | {
+            **(lfs if needs_storage else {}),
             "TMPDIR": str(short_name(temp)),
             "ORCHESTRATOR_SLOT": str(worktree.number),
             "ORCHESTRATOR_PORTS": f"{ports[0]}-{ports[-1]}",
@@ -67,43 +80,62 @@ class Confinement:
         }
 
     def hint(self, finished: Finished, *, read_only: bool) -> str:
-        if finished.ok or not self.sandbox.confines:
+        if finished.ok or finished.exit_code == _NOT_EXECUTABLE or not self.sandbox.confines:
             return ""
         tail = "\n".join(line[:400] for line in finished.output[-8000:].splitlines())
         notice = next((name for name, pattern in _REFUSALS.items() if re.search(pattern, tail)), None)
+        # Bubblewrap shows a hidden folder as an empty one.
+        concealed = (
+            f"{path}/" for path, access in self._standing.items() if access == "hidden" and path != self._folders.state
+        )
+        if (
+            not notice
+            and "No such file" in tail
+            and any(re.search(rf"(?<![\w/]){re.escape(p)}", tail) for p in concealed)
+        ):
+            notice = "refused_path"
         return render(notice, read_only=read_only) if notice else ""
 
     @cached_property
     def _standing(self) -> dict[Path, Access]:
         """The paths that are the same for every command. Later groups override earlier ones."""
-        table, mirror = self._table, Path(self._run.git_dir)
+        table = self._table
         repository = Repository.around(self._checkout)
         hidden = [*secret_paths(self._settings.environ), self._folders.state, self._folders.config]
         # A checkout holds ignored secrets, and code that a check must not pick up in place of the worktree's.
-        if not self._run.options.in_place and self._checkout != Path.home():
-            hidden += [self._checkout, *([repository.common_dir] if repository else [])]
+        if not self._run.options.in_place:
+            checkouts = [self._checkout, *(repository.every_checkout() if repository else [])]
+            hidden += [path for path in checkouts if not Path.home().is_relative_to(path)]
         tools = [Path(sys.prefix), Path(sys.base_prefix), Path(COMMAND_LINE[-1]), *self._environment.virtualenvs]
-        for folder in map(self._configured, table.writable):
+        for folder in map(_configured, table.writable):
             with suppress(OSError):
                 folder.mkdir(parents=True)
         groups: list[tuple[Access, list[Path]]] = [
             ("hidden", hidden),
-            ("read", [*needed_paths(), *tools, mirror / "objects", mirror / "lfs"]),
-            ("hidden", [*map(self._configured, table.hidden)]),
-            ("read", [*map(self._configured, table.readable)]),
-            ("write", [*map(self._configured, table.writable)]),
+            ("read", [*needed_paths(), *tools]),
+            ("hidden", [*map(_configured, table.hidden)]),
+            ("read", [*map(_configured, table.readable)]),
+            ("write", [*map(_configured, table.writable)]),
         ]
         paths = {Path(os.path.realpath(path)): access for access, group in groups for path in group}
         concealed = [path for path, access in paths.items() if access == "hidden"]
         # To be readable is the default, which needs saying only inside something hidden.
         return {p: a for p, a in paths.items() if a != "read" or any(p.is_relative_to(outer) for outer in concealed)}
 
-    def _configured(self, path: str) -> Path:
-        return self._checkout / os.path.expanduser(path)
-
     def _ports(self, worktree: Worktree) -> range:
         first = FIRST_PORT + PORTS_EACH * (worktree.number % PORT_RANGES)
         return range(first, first + PORTS_EACH)
+
+
+def hidden_within(checkout: Path, settings: Settings, folders: Folders) -> Path | None:
+    """File tools would reach it in a run that works in place."""
+    named = map(_configured, settings.config.sandbox.hidden)
+    paths = (*secret_paths(settings.environ), folders.state, folders.config, *named)
+    return next((path for path in paths if path.resolve().is_relative_to(checkout) and os.path.exists(path)), None)
+
+
+def _configured(path: str) -> Path:
+    return Path(path).expanduser()
 
 
 def short_name(temp: Path) -> Path:

@@ -8,18 +8,25 @@ from orchestrator.git.worktree import Worktree
 from orchestrator.process.nofollow import parent_of
 
 
-def note(worktree: Worktree, before: set[str]) -> None:
-    """`before` is what was ignored when the commands began."""
-    made = [path for path in worktree.ignored() - before if not worktree.is_kept(path)]
-    _record(worktree, sorted({*worktree.provisions.by_agent, *made}))
+def watch(worktree: Worktree) -> None:
+    """Before an agent's command. It is on disk, so that a crash does not make the command's files look older."""
+    if worktree.provisions.ignored_before is None:
+        worktree.provisions.ignored_before = sorted(worktree.ignored())
+        worktree.provisions.save(worktree.slot)
 
 
-def forget(worktree: Worktree) -> None:
-    _record(worktree, [])
+def note(worktree: Worktree) -> None:
+    """Once its commands have ended."""
+    provisions = worktree.provisions
+    if provisions.ignored_before is not None:
+        made = [path for path in worktree.ignored().difference(provisions.ignored_before) if not worktree.is_kept(path)]
+        provisions.by_agent, provisions.ignored_before = sorted({*provisions.by_agent, *made}), None
+        provisions.save(worktree.slot)
 
 
 def set_aside(worktree: Worktree) -> list[str]:
     """Move them to the temp folder, where the agent can still find them. No command may be running."""
+    note(worktree)
     if not (noted := tuple(worktree.provisions.by_agent)):
         return []
     # File by file, since a tool may have since saved one of them, or a `keep` path may lie among them.
@@ -36,11 +43,6 @@ def set_aside(worktree: Worktree) -> list[str]:
         with suppress(OSError):
             for folder in path.parents[:-1]:
                 (worktree.path / folder).rmdir()
-    forget(worktree)
+    worktree.provisions.by_agent = []
+    worktree.provisions.save(worktree.slot)
     return [str(path) for path in moved]
-
-
-def _record(worktree: Worktree, paths: list[str]) -> None:
-    if paths != worktree.provisions.by_agent:
-        worktree.provisions.by_agent = paths
-        worktree.provisions.save(worktree.slot)

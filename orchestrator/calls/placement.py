@@ -38,7 +38,6 @@ class Placement:
         self._provided: Worktree | None = None
         self._terminal: Terminal | None = None
         self._unsaved = False
-        self._ignored_before: set[str] | None = None
 
     @property
     def commit(self) -> str:
@@ -119,9 +118,10 @@ class Placement:
     async def run(self, command: Command, timeout: float | None, limit: int) -> Finished:
         worktree = await self.files(for_commands=True)
         spec = self._spec if isinstance(self._spec, CommandSpec) else None
-        checked = isinstance(self._spec, AgentSpec) and self._spec.check and self._own and not self.in_place
-        if checked and self._call.record.doing == "tool" and self._ignored_before is None:
-            self._ignored_before = await off_loop(worktree.ignored)
+        # In the shared worktree, a later call's check could see what this one leaves.
+        may_be_checked = isinstance(self._spec, AgentSpec) and (self._spec.check or self._uses_shared)
+        if may_be_checked and self._own and not self.in_place and self._call.record.doing == "tool":
+            await off_loop(leavings.watch, worktree)
         self._unsaved = True
         self._terminal = self._terminal or Terminal(
             self._call,
@@ -137,9 +137,8 @@ class Placement:
         if self._terminal:
             await self._terminal.close()
             self._terminal, self._unsaved = None, True
-        if self._own and (before := self._ignored_before) is not None:
-            self._ignored_before = None
-            await off_loop(leavings.note, self._own, before)
+            if self._own:
+                await off_loop(leavings.note, self._own)
 
     async def settle(self) -> None:
         """End what commands left running, and save what they wrote."""
@@ -216,7 +215,6 @@ class Placement:
         if self._uses_shared and record.start == runtime.shared.commit:
             worktree = await runtime.shared.take()
             runtime.journal.update_run(worktree=None, worktree_commit=None)
-            leavings.forget(worktree)
             await off_loop(worktree.give_git)
         else:
             worktree = await off_loop(runtime.pool.acquire, record.start, for_landing=isinstance(self._spec, MergeSpec))
@@ -230,8 +228,9 @@ class Placement:
         if self._call.record.doing not in ("check", "setup"):
             await self._snapshot(worktree, None, True)
             return
-        # A crash cut it short. New files are taken for its litter, and changes to known ones for hand edits.
-        await self._snapshot(worktree, None, False)
+        # A crash cut it short. New files are taken for litter; after a check, changes to known ones for hand edits.
+        if self._call.record.doing == "check":
+            await self._snapshot(worktree, None, False)
         aside = f"{self._ref}-litter-{self._call.journal.run.epoch}"
         await off_loop(worktree.snapshot, aside, "Found after a crash")
         await off_loop(worktree.move, self.commit)

@@ -17,6 +17,7 @@ from orchestrator.core.globs import matcher
 from orchestrator.core.tasks import off_loop
 from orchestrator.core.text import one_line, plural
 from orchestrator.git.checkout import Checkout
+from orchestrator.git.provisions import stamps
 from orchestrator.git.repository import INCLUDE_FILE, Repository
 from orchestrator.git.worktree import Worktree
 from orchestrator.process.nofollow import parent_of
@@ -39,10 +40,12 @@ class Provisioner:
         self, worktree: Worktree, run: Callable[[str, float], Awaitable[Finished]], log: Callable[[str], object]
     ) -> None:
         """Do whatever is not yet done. The worktree's files must be saved, since tracked ones are put back."""
-        if isinstance(worktree, Checkout) or not (self._includes_any or self._table.setup or self._table.keep):
+        if isinstance(worktree, Checkout) or not (self._includes_any or self._table.setup):
             return
         async with self._turns[worktree.path]:
-            if not worktree.provisions.all_copied:
+            copied = worktree.provisions.copied
+            # Made again if they were changed, since a check must not pass on what the user will not have.
+            if not worktree.provisions.all_copied or await off_loop(stamps, worktree.path, copied) != copied:
                 began = time.monotonic()
                 if count := await off_loop(self._copy_includes, worktree):
                     log(f"copied {plural(count, 'file')} named in {INCLUDE_FILE}, in {time.monotonic() - began:.1f} s")
@@ -64,7 +67,7 @@ class Provisioner:
         log: Callable[[str], object],
     ) -> None:
         provisions = worktree.provisions
-        provisions.setup = provisions.kept = None
+        provisions.setup, provisions.all_kept = None, False
         provisions.save(worktree.slot)
         began = time.monotonic()
         finished = await run(command, self._table.setup_timeout)
@@ -81,18 +84,17 @@ class Provisioner:
     def _take_stock(self, worktree: Worktree, digest: str) -> list[str]:
         """Note what the setup made. Returns the part of it that a reset would remove."""
         provisions = worktree.provisions
-        provisions.made += worktree.new_files()
-        worktree.git("read-tree", "--reset", "-u", worktree.commit)
-        left = [
-            path
-            for path in worktree.git.paths("ls-files", "-z", "--others", "--directory")
-            if "__pycache__" not in path
-        ]
-        kept = [path for path in left if worktree.is_kept(path)]
-        others = worktree.git.paths("ls-files", "-z", "--others", "--exclude=__pycache__", *worktree.sparing_kept)
-        lost = sorted(set(others) - set(provisions.copied))
-        provisions.setup = digest
-        provisions.kept = None if lost else kept
+        left = worktree.git.paths("ls-files", "-z", "--others", "--directory")
+        provisions.installed = [path for path in left if worktree.is_kept(path)]
+        lost: list[str] = []
+        for each in worktree.with_submodules():
+            each.git("read-tree", "--reset", "-u", each.commit)
+            each.provisions.made |= stamps(each.path, each.new_files())
+            each.provisions.save(each.slot)
+            others = each.git.paths("ls-files", "-z", "--others", "--exclude=__pycache__", *each.sparing_kept)
+            inside = each.path.relative_to(worktree.path)
+            lost += (str(inside / path) for path in others if path not in each.provisions.copied)
+        provisions.setup, provisions.all_kept = digest, not lost
         provisions.save(worktree.slot)
         return sorted({next((folder for folder in left if path.startswith(folder)), path) for path in lost[:1000]})
 
@@ -119,13 +121,13 @@ class Provisioner:
         provisions = worktree.provisions
         worktree.accounted = worktree.accounted and not names
         # On record before they exist, so that no snapshot ever takes one for work.
-        provisions.copied, provisions.keep = names, list(worktree.keep)
+        provisions.copied = {name: [] for name in names}
         provisions.save(worktree.slot)
         for name in names:
             # The commit may have a link or a file where a folder should be; then the file is left out.
             with suppress(NotADirectoryError, FileNotFoundError, IsADirectoryError):
                 self._copy(self._checkout / name, worktree, Path(name))
-        provisions.all_copied = True
+        provisions.copied, provisions.all_copied = stamps(worktree.path, names), True
         provisions.save(worktree.slot)
         return len(names)
 

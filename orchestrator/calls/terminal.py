@@ -60,7 +60,9 @@ class Terminal:
         def start() -> Shell:
             self._temp.mkdir(exist_ok=True)
             worktree, temp, network = self._worktree, self._temp, self._network
-            self._environment = confinement.environment(worktree, temp, network=network, installing=self._installing)
+            self._environment = confinement.environment(
+                worktree, temp, writes=self._writes, network=network, installing=self._installing
+            )
             return Shell(confinement.sandbox, confinement.policy(worktree, temp, writes=self._writes, network=network))
 
         self._shell = await off_loop(start)

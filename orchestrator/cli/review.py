@@ -6,7 +6,7 @@ import time
 import click
 
 from orchestrator.cli.output import answer, answer_json, client, duration, json_flag, tell
-from orchestrator.cli.summary import name_of
+from orchestrator.cli.summary import apply_command, name_of
 from orchestrator.core.text import one_line, printable
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -29,6 +29,8 @@ def diff(run: str, call: str | None, stat: bool, as_json: bool) -> None:
         click.echo("\n".join(click.style(line, fg=_COLOURS.get(line[:1])) for line in lines), nl=False)
     else:
         click.echo(patch, nl=False)
+    if b"\n+oid sha256:" in patch:
+        tell(f"This changes LFS files, on which a plain `git apply` fails halfway. Use: {apply_command(found)}")
     if not patch:
         others = [] if call else [c for c in found.calls if c.commit != c.start and c.state != "superseded"]
         tell(

@@ -17,7 +17,10 @@ def init(as_json: bool) -> None:
     if as_json:
         return answer_json({"written": list(map(str, written))})
     answer(*[f"Wrote {os.path.relpath(path)}" for path in written] or ["There is a config and a workflow already."])
-    return tell("Next: orchestrator doctor", 'Then: orchestrator run task "…"')
+    return tell(
+        "Read the setup and the check that it proposes, if any. Next: orchestrator doctor",
+        'Then: orchestrator run task "…"',
+    )
 
 
 @click.command()

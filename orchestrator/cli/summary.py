@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import time
 from typing import TYPE_CHECKING
@@ -57,6 +58,13 @@ def name_of(run: Run, call: CallRecord) -> str:
     return call.label if unique and shlex.quote(call.label) == call.label and call.label[0] != "-" else call.id
 
 
+def apply_command(run: Run) -> str:
+    """The contents of LFS files that agents wrote are only in the mirror."""
+    storage = os.path.join(run.record.git_dir, "lfs")
+    lfs = ["-c", f"lfs.storage={storage}"] if os.path.isdir(os.path.join(storage, "objects")) else []
+    return shlex.join(["git", "-C", run.record.repo, *lfs, "apply"])
+
+
 def waiting(run: Run) -> str:
     pause = run.pause
     assert pause
@@ -97,7 +105,7 @@ def _next_commands(run: Run, failed: list[CallRecord], apart: list[CallRecord]) 
     if run.record.commit != run.record.base:
         commands.append(("Review:", f"orchestrator diff {run.id}"))
         if run.state == "completed" and not run.record.options.in_place:
-            commands.append(("Apply:", f"orchestrator diff {run.id} | git -C {shlex.quote(run.record.repo)} apply"))
+            commands.append(("Apply:", f"orchestrator diff {run.id} | {apply_command(run)}"))
     kept = [call for call in (*failed, *run.calls) if call.worktree in run.retained]
     for call in [*kept, *apart][:1]:
         commands.append(("Review:", f"orchestrator diff {run.id} {name_of(run, call)}"))

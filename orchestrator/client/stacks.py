@@ -6,6 +6,7 @@ import shlex
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from orchestrator.config.files import read_text
 from orchestrator.core.errors import UsageError
@@ -23,7 +24,7 @@ class Stack:
 
 def _python(marker: str, setup: str, *inputs: str, writable: tuple[str, ...] = ()) -> Stack:
     """The worktree's .venv comes first on PATH, so the check needs no runner, and no network to sync it."""
-    return Stack(marker, "python -m pytest -q", setup, ("pyproject.toml", *inputs), (".venv", "*.egg-info"), writable)
+    return Stack(marker, "python -m pytest -q", setup, ("pyproject.toml", *inputs), ("/.venv", "*.egg-info"), writable)
 
 
 def _node(marker: str, tool: str, install: str, *writable: str) -> Stack:
@@ -35,12 +36,15 @@ def _cache(name: str) -> str:
     return f"{os.environ.get('XDG_CACHE_HOME') or base}/{name}"
 
 
-def _test_dependencies(root: Path) -> tuple[str | None, str | None]:
-    """The extra and the dependency group that hold what a Python project's tests need."""
+def _pyproject(root: Path) -> dict[str, Any]:
     try:
-        data = tomllib.loads(read_text(root / "pyproject.toml"))
+        return tomllib.loads(read_text(root / "pyproject.toml"))
     except (UsageError, tomllib.TOMLDecodeError):
-        return None, None
+        return {}
+
+
+def _test_dependencies(data: dict[str, Any]) -> tuple[str | None, str | None]:
+    """The extra and the dependency group that hold what a Python project's tests need."""
     tables = (data.get("project", {}).get("optional-dependencies", {}), data.get("dependency-groups", {}))
     extra, group = (
         next((name for name in ("test", "tests", "testing", "dev") if name in each), None) for each in tables
@@ -52,8 +56,9 @@ def find_stacks(root: Path) -> list[Stack]:
     """At most one for each language: the first whose marker is there."""
     requirements = sorted(file.name for file in root.glob("*requirements*.txt"))
     installs = [f"-r {shlex.quote(name)}" for name in requirements]
-    extra, group = _test_dependencies(root)
-    if any((root / name).exists() for name in ("pyproject.toml", "setup.py")):
+    project = _pyproject(root)
+    extra, group = _test_dependencies(project)
+    if (root / "setup.py").exists() or project.keys() & {"project", "build-system"}:
         installs.append(f"-e '.[{extra}]'" if extra else "-e .")
     # Only a recent pip knows dependency groups.
     pip = "python3 -m venv .venv && " + ".venv/bin/pip install -U pip && " * bool(group)
@@ -83,7 +88,7 @@ def find_stacks(root: Path) -> list[Stack]:
                 "cargo test --offline",
                 "cargo fetch",
                 ("Cargo.lock", "Cargo.toml"),
-                ("target",),
+                ("/target",),
                 ("~/.cargo/registry", "~/.cargo/git"),
             )
         ],

@@ -3,7 +3,7 @@
 import shlex
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 Api = Literal["anthropic", "openai-responses", "openai-chat"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -14,6 +14,15 @@ Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 def _joined(command: object) -> object:
     return shlex.join(command) if isinstance(command, list) and all(isinstance(w, str) for w in command) else command
+
+
+def _outside_path(path: str) -> str:
+    if not path.startswith(("/", "~/")) or "*" in path or "$" in path:
+        raise ValueError("a path begins with / or ~/, and has no * or $ in it")
+    return path
+
+
+OutsidePath = Annotated[Word, AfterValidator(_outside_path)]
 
 
 class Table(BaseModel):
@@ -51,9 +60,9 @@ class SandboxTable(Table):
     mechanism: Literal["bubblewrap", "landlock", "sandbox-exec"] | None = None
     network: bool = False
     connect: list[Annotated[int, Field(ge=1024, le=65535)]] = []
-    writable: list[Word] = []
-    readable: list[Word] = []
-    hidden: list[Word] = []
+    writable: list[OutsidePath] = []
+    readable: list[OutsidePath] = []
+    hidden: list[OutsidePath] = []
     env: list[str] = []
 
 

@@ -60,7 +60,7 @@ class Layer:
             if homes:
                 hint = "It belongs above the first [table]." if Config in homes else "It belongs in another table."
             raise UsageError(f"{self.place(error['loc'])}: unknown key '{key}'. {hint}", _RECHECK)
-        raise UsageError(f"{self.place(error['loc'])}: {key}: {error['msg']}.", _RECHECK)
+        raise UsageError(f"{self.place(error['loc'])}: {key}: {error['msg'].removeprefix('Value error, ')}.", _RECHECK)
 
 
 _RECHECK = "Correct it, then check with: orchestrator doctor"

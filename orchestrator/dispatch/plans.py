@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from orchestrator.calls.confinement import hidden_within
 from orchestrator.calls.requests import require_price
 from orchestrator.config.profiles import Model, Profiles
 from orchestrator.config.settings import Layer, Settings, load_settings
@@ -138,6 +139,10 @@ async def create_run(
     if plan.options.in_place and (base or repository.settings().get("core.sparsecheckout") == "true"):
         other = "--base" if base else "a sparse checkout"
         raise UsageError(f"--in-place takes your whole checkout as it is, so it cannot go with {other}.")
+    if plan.options.in_place and (hidden := hidden_within(repository.root, plan.settings, host.folders)):
+        raise UsageError(
+            f"--in-place would show agents {hidden}, which is hidden from them.", "Run without --in-place."
+        )
     store = host.store
     while store.run_ids(run_id := "".join(secrets.choice(_ID_LETTERS) for _ in range(6))):
         pass

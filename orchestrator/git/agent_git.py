@@ -20,6 +20,8 @@ _CONFIG = f"""\
 \temail = {EMAIL}
 [commit]
 \tgpgsign = false
+[submodule]
+\tactive = .
 [gc]
 \tauto = 0
 """

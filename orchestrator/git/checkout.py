@@ -1,7 +1,7 @@
 """The user's own checkout as a run's shared worktree. It is snapshotted and never reset."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from orchestrator.core.errors import GitError, UsageError
@@ -35,6 +35,10 @@ class Checkout(Worktree):
             raise GitError(f"the merge would overwrite {taken[0]} in your checkout")
         self.git("read-tree", "-m", "-u", self.commit, commit)
         self.commit = commit
+
+    def stage(self, paths: Sequence[str] | None, *, new_files: bool = True) -> str:
+        """Always by a scan, so that none of the user's ignored files is saved, even if a tool has edited it."""
+        return super().stage(None, new_files=new_files)
 
     def new_files(self) -> list[str]:
         """A repository inside the checkout is no part of it."""

@@ -2,19 +2,23 @@
 
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+
+Stamps = dict[str, list[int]]  # by path, what tells whether a file has been written since
 
 
 @dataclass
 class Provisions:
-    copied: list[str] = field(default_factory=list)  # from the user's checkout
+    copied: Stamps = field(default_factory=dict)  # from the user's checkout; never saved
     all_copied: bool = False
-    made: list[str] = field(default_factory=list)  # by the setup, and not ignored
-    keep: list[str] = field(default_factory=list)  # the patterns in force, for whoever looks at it later
-    by_agent: list[str] = field(default_factory=list)  # ignored paths that the present agent's commands made
+    made: Stamps = field(default_factory=dict)  # by the setup, and not ignored; work only once they are changed
+    installed: list[str] = field(default_factory=list)  # by the setup, and matching `keep`; a folder ends in a slash
     setup: str | None = None  # digest of the setup that last succeeded here, with its inputs
-    kept: list[str] | None = None  # all that it left, if `keep` covers it all; else None
+    all_kept: bool = False  # it left nothing else
+    ignored_before: list[str] | None = None  # while an agent's commands may be running, what was ignored before them
+    by_agent: list[str] = field(default_factory=list)  # ignored paths that agents' commands made
 
     @classmethod
     def of(cls, slot: Path) -> "Provisions":
@@ -33,5 +37,23 @@ class Provisions:
 
     def after_reset(self, root: Path) -> "Provisions":
         """A setup still stands only if all that it left is still there."""
-        stands = self.kept is not None and all(os.path.lexists(root / path) for path in self.kept)
-        return Provisions(setup=self.setup, kept=self.kept) if stands else Provisions()
+        installed = [path for path in self.installed if os.path.lexists(root / path)]
+        stands = self.all_kept and installed == self.installed
+        return Provisions(installed=installed, setup=self.setup if stands else None, all_kept=stands)
+
+    def is_private(self, path: str) -> bool:
+        return path in self.copied or any(f"{path}/".startswith(each.rstrip("/") + "/") for each in self.installed)
+
+    def is_as_made(self, root: Path, path: str) -> bool:
+        return path in self.made and stamps(root, [path])[path] == self.made[path]
+
+
+def stamps(root: Path, paths: Iterable[str]) -> Stamps:
+    def stamp(path: str) -> list[int]:
+        try:
+            found = os.lstat(root / path)
+        except OSError:
+            return []
+        return [found.st_size, found.st_ctime_ns]
+
+    return {path: stamp(path) for path in paths}

@@ -52,6 +52,14 @@ class Repository:
     def git(self) -> Git:
         return Git(self.root, as_user=True)
 
+    def every_checkout(self) -> list[Path]:
+        """The main worktree, or else the git directory, and the linked ones."""
+        linked = [
+            Path(os.fsdecode(file.read_bytes()).strip()).parent for file in self.common_dir.glob("worktrees/*/gitdir")
+        ]
+        main = self.common_dir.parent if self.common_dir.name == ".git" else self.common_dir
+        return [main, *filter(Path.is_absolute, linked)]
+
     def resolve(self, ref: str) -> str:
         try:
             return self.git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -70,14 +71,12 @@ class Worktree:
     def soil(self) -> None:
         """Before a command that may write."""
         self.accounted = False
-        self._soiled.touch()
+        for each in self.with_submodules():
+            each._soiled.touch()
 
     def reset(self, commit: str) -> None:
         """Become a fresh checkout of `commit`, `keep` paths aside. Whatever else was here is gone."""
         self._check_out(commit)
-        if self.provisions != (lasting := self.provisions.after_reset(self.path)):
-            self.provisions = lasting
-            lasting.save(self.slot)
         remove_tree(self.temp)
         self.temp.mkdir()
         self.give_git()
@@ -127,21 +126,24 @@ class Worktree:
 
     def stage(self, paths: Sequence[str] | None, *, new_files: bool = True) -> str:
         if paths is None:
-            self.git("add", "--update")
-            paths = self._new_files_even_in_repositories() if new_files else []
-            refuse_too_large(self.path, paths)
-        elif private := {path for path in paths if path in self.provisions.copied or self.is_kept(path)}:
-            self.git("add", "--update")  # a file may match `keep` and be tracked all the same
-            paths = [path for path in paths if path not in private]
+            edited = self._stage_deletions()
+            fresh = self._new_files_even_in_repositories() if new_files else []
+            refuse_too_large(self.path, fresh)
+            paths = [*edited, *fresh]
+        elif any(map(self.provisions.is_private, paths)):
+            paths = [path for path in paths if not self.provisions.is_private(path)]
         if paths:
             self.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_separated(paths))
         return self.git("write-tree")
 
     def new_files(self) -> list[str]:
         """Those neither tracked, ignored nor provisioned. A nested repository is one entry, which ends in a slash."""
-        provisioned = {*self.provisions.copied, *self.provisions.made}
-        found = self.git.paths("ls-files", "-z", "--others", "--exclude-standard", *self.sparing_kept)
-        return [path for path in found if path not in provisioned]
+        found = self.git.paths("ls-files", "-z", "--others", "--exclude-standard", *self._sparing_installed)
+        return [
+            path
+            for path in found
+            if not (self.provisions.is_private(path) or self.provisions.is_as_made(self.path, path))
+        ]
 
     def ignored(self) -> set[str]:
         """A folder that is ignored whole is one entry."""
@@ -164,7 +166,27 @@ class Worktree:
             os.close(self.lock)
 
     def give_git(self) -> None:
-        make_agent_git(self.agent_git, self.path, self.mirror.path, self.commit, self._index)
+        for each in self.with_submodules():
+            if each.path.is_dir() and each.path.resolve() == each.path:
+                make_agent_git(each.agent_git, each.path, each.mirror.path, each.commit, each._index)
+
+    def with_submodules(self) -> list["Worktree"]:
+        return [self, *(inner for module in self._modules.values() if module for inner in module.with_submodules())]
+
+    @property
+    def _sparing_installed(self) -> list[str]:
+        return ["--exclude=/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in self.provisions.installed[:1000]]
+
+    def _stage_deletions(self) -> list[str]:
+        """Returns the tracked files that may have been edited.
+
+        Not `git add`, which runs `git status` inside each submodule, and so whatever filter an agent has set up there.
+        """
+        entries = self.git.paths("diff-files", "-z", "--name-status", "--ignore-submodules=all")
+        changes = dict(zip(entries[1::2], entries[::2], strict=True))
+        if deleted := [path for path, kind in changes.items() if kind == "D"]:
+            self.git("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(deleted))
+        return [path for path, kind in changes.items() if kind != "D"]
 
     @property
     def sparing_kept(self) -> list[str]:
@@ -181,6 +203,9 @@ class Worktree:
             self._index.unlink(missing_ok=True)
             self._scrub(commit)
         self.accounted = True
+        if self.provisions != (lasting := self.provisions.after_reset(self.path)):
+            self.provisions = lasting
+            lasting.save(self.slot)
 
     def _follow(self, commit: str) -> None:
         self.accounted = False  # a command in its parent may have written here
@@ -195,6 +220,8 @@ class Worktree:
         if self._soiled.exists():
             remove_oddities(self.path, stat.S_IMODE(self.slot.stat().st_mode), self.is_kept)
         self.git("read-tree", "--reset", "-u", commit)
+        if self.keep:
+            self.git("clean", "-ffdq", *self._sparing_installed)  # `keep` is for what git ignores
         self.git("clean", "-ffdxq", *self.sparing_kept)
         self.commit, self._modules = commit, {}
         self._find_submodules(Worktree._check_out)
@@ -243,7 +270,6 @@ class Worktree:
 def current_tree(mirror: Mirror, path: Path, commit: str) -> str:
     """The files of a retained worktree as they are now, hand edits included, without disturbing its index."""
     worktree = Worktree(mirror, path, path.parent, None)
-    worktree.keep = worktree.provisions.keep
     with tempfile.TemporaryDirectory() as scratch:
         with suppress(FileNotFoundError):
             shutil.copy2(path.parent / "index", f"{scratch}/index")

@@ -25,6 +25,7 @@ from orchestrator.process.sandbox.policy import Policy, Sandbox
 from orchestrator.process.trees import MARK_VARIABLE, Tree, end_trees
 
 MAX_OUTPUT_BYTES = 256 * 2**20
+_TOO_MUCH = f"stopped for printing more than {MAX_OUTPUT_BYTES // 2**20} MiB"
 _WATCH_SECONDS = 0.1
 
 
@@ -81,7 +82,8 @@ class Shell:
                 start_new_session=True,
             )
         self.tree = Tree(self._process.pid, psutil.Process(self._process.pid).create_time(), mark)
-        self._orders = {**entry.orders, "forward": list(policy.connect) if entry.own_network else []}
+        forward = list(policy.connect) if entry.own_network else []
+        self._orders = {**entry.orders, "forward": forward, "output_limit": MAX_OUTPUT_BYTES}
         self._channel.setblocking(False)
 
     async def run(
@@ -108,10 +110,12 @@ class Shell:
                 if time.monotonic() >= deadline:
                     stopped = f"timed out after {timeout:g} s"
                 elif os.fstat(output.fileno()).st_size > MAX_OUTPUT_BYTES:
-                    stopped = f"stopped for printing more than {MAX_OUTPUT_BYTES // 2**20} MiB"
+                    stopped = _TOO_MUCH
                 if stopped:
                     await self._send(None)
                     await off_loop(end_trees, [own], watched=False)
+            if os.fstat(output.fileno()).st_size > MAX_OUTPUT_BYTES:
+                stopped = _TOO_MUCH
             text, whole = _both_ends(output.fileno(), limit)
         if whole:
             with suppress(OSError):

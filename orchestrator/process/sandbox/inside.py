@@ -15,6 +15,7 @@ _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
 _CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000
 _LANDLOCK_RESTRICT_SELF, _SIOCSIFFLAGS = 446, 0x8914
 _SIGNALS = (_signal.SIGCHLD, _signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP)
+_IGNORED_BY_PYTHON = (_signal.SIGPIPE, _signal.SIGXFSZ)
 
 COMMAND_LINE = (getattr(sys, "_base_executable", sys.executable), "-I", "-S", __file__)
 
@@ -78,19 +79,48 @@ def read_order(channel: _socket.socket) -> bytes:
     return receive(channel, int.from_bytes(receive(channel, 4), "big"))
 
 
-def start(argv: list[str], env: dict[str, str], cwd: str, log: str) -> int:
+class Outputs:
+    """Copies each command's pipe to its log. Were the log its output, `> /dev/stderr` would empty it."""
+
+    def __init__(self, limit: int) -> None:
+        self.logs: dict[int, int] = {}
+        self._limit = limit
+
+    def add(self, log: str) -> int:
+        file = posix.open(log, posix.O_WRONLY | posix.O_APPEND)
+        pipe, end = posix.pipe()
+        posix.set_blocking(pipe, False)
+        self.logs[pipe] = file
+        return end
+
+    def copy(self, pipe: int) -> None:
+        try:
+            data = posix.read(pipe, 2**20)  # all that a pipe can hold
+            if data and posix.write(self.logs[pipe], data) and posix.fstat(self.logs[pipe]).st_size <= self._limit:
+                return
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        posix.close(self.logs.pop(pipe))
+        posix.close(pipe)
+
+
+def start(outputs: Outputs, argv: list[str], env: dict[str, str], cwd: str, log: str) -> int:
     posix.chdir(cwd)
+    end = outputs.add(log)
     files = [
         (posix.POSIX_SPAWN_OPEN, 0, "/dev/null", posix.O_RDONLY, 0),
-        (posix.POSIX_SPAWN_OPEN, 1, log, posix.O_WRONLY | posix.O_APPEND, 0),
-        (posix.POSIX_SPAWN_DUP2, 1, 2),
+        (posix.POSIX_SPAWN_DUP2, end, 1),
+        (posix.POSIX_SPAWN_DUP2, end, 2),
     ]
-    return posix.posix_spawn(
-        argv[0], argv, env, file_actions=files, setpgroup=0, setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ)
-    )
+    try:
+        return posix.posix_spawn(argv[0], argv, env, file_actions=files, setpgroup=0, setsigdef=_IGNORED_BY_PYTHON)
+    finally:
+        posix.close(end)
 
 
-def serve(channel: _socket.socket) -> None:
+def serve(channel: _socket.socket, outputs: Outputs) -> None:
     """An order is a command to start, or None to kill the one that is running."""
     woken, wake = posix.pipe()
     posix.set_blocking(wake, False)
@@ -99,19 +129,23 @@ def serve(channel: _socket.socket) -> None:
         _signal.signal(number, lambda *_: None)  # an agent's `pkill python` does not mean us
     running = 0
     while True:
-        ready = select.select([channel.fileno(), woken], [], [])[0]
+        ready = select.select([channel.fileno(), woken, *outputs.logs], [], [])[0]
+        status = None
         if woken in ready:
             posix.read(woken, 4096)
             while (ended := reap(posix.WNOHANG))[0]:
                 if ended[0] == running:
-                    running = 0
-                    channel.sendall(b"%d\n" % posix.waitstatus_to_exitcode(ended[1]))
+                    running, status = 0, posix.waitstatus_to_exitcode(ended[1])
+        for pipe in list(outputs.logs):
+            outputs.copy(pipe)
+        if status is not None:
+            channel.sendall(b"%d\n" % status)
         if channel.fileno() not in ready:
             continue
         order = marshal.loads(read_order(channel))
         try:
             if order:
-                running = start(*order)
+                running = start(outputs, *order)
             elif running:
                 posix.killpg(running, _signal.SIGKILL)
         except (OSError, ValueError) as error:
@@ -142,7 +176,7 @@ def main() -> None:
         restrict(orders["ruleset"])
     channel.sendall(b"\n")
     try:
-        serve(channel)
+        serve(channel, Outputs(orders["output_limit"]))
     except (EOFError, ConnectionError):
         while adopts and reap(0)[0]:
             pass
