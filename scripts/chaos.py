@@ -127,7 +127,7 @@ def drive(repo: Path, home: Path, point: str | None, passes: int) -> None:
 
 
 def leftovers(home: Path) -> list[str]:
-    found = [str(claim.parent) for claim in home.glob("worktrees/*/*/claim")]
+    found = [f"{claim.parent}, claimed by {claim.read_text()!r}" for claim in home.glob("worktrees/*/*/claim")]
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.cwd().startswith(str(home)):

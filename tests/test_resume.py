@@ -1,4 +1,5 @@
 import asyncio
+import os
 import random
 import shutil
 import threading
@@ -322,3 +323,15 @@ def test_a_fix_made_by_hand_for_a_command_outlives_a_retry_before_it(project, mo
     project.resume()
     model.script = steps(call("write", path="other", content="x"), "Done.")
     assert project.changed(project.retry("x")) == ["fix", "other"]
+
+
+def test_files_that_a_power_cut_emptied_are_not_taken_for_hand_edits(project, model):
+    model.script = steps(call("write", path="b", content="saved"), error(401))
+    kept = Path(project.task().retained[0])
+    for name in ("a.txt", "b", "src/app.py"):
+        (kept / name).write_bytes(b"")
+    for before_the_boot in (kept / "a.txt", kept / "b", kept.parent / "index"):
+        os.utime(before_the_boot, (1000, 1000))
+    model.script = steps("Done.")
+    run = project.resume()
+    assert project.changed(run) == ["b", "src/app.py"] and project.file(run, "b") == "saved"

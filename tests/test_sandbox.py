@@ -257,3 +257,11 @@ def test_from_a_linked_worktree_the_main_checkout_is_hidden_too(project, mechani
         "run", project.flow(f'await ctx.sh("cat {project.repo}/.env")'), cwd=project.folder / "linked", code=1
     )
     assert "private" not in failed.stderr and "`readable`" in failed.stderr
+
+
+def test_git_in_a_retained_worktree_runs_nothing_that_its_agent_set_up(project):
+    proof = project.folder / "ran"
+    (kept,) = project.run(
+        f"""await ctx.sh("git config core.fsmonitor 'touch {proof} #'; touch b; git stash -u; false")"""
+    ).retained
+    assert git(kept, "status", "-s") == "" and git(kept, "stash", "list") and not proof.exists()

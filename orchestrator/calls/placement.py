@@ -161,6 +161,9 @@ class Placement:
         if self._call.record.doing in ("check", "setup") and self.is_open:
             await self.revert()
             self._call.update(doing=None)
+        await self.end_processes()
+        if self._own and not self._own.accounted:
+            await off_loop(self._own.disarm_git)
         await self.settle()
 
     def hand_over(self, *, retain: bool) -> list[Worktree]:

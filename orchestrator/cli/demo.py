@@ -29,8 +29,11 @@ def demo(as_json: bool) -> int:
         "",
     )
     with ScriptedModel(sample.Mechanic()) as model, Client(repo, config=model.config()) as shop:
+        confined = shop.doctor().sandbox is not None  # its commands are our own, so it may do without
         inputs = {"modules": list(sample.BUGS), "python": sys.executable}
-        run = run_async(watch(shop, lambda observer: shop.run(sample.WORKFLOW, inputs, observer=observer)))
+        run = run_async(
+            watch(shop, lambda observer: shop.run(sample.WORKFLOW, inputs, observer=observer, sandbox=confined))
+        )
         commands = [line for line in summary(shop, run) if "orchestrator " not in line]
     tell(*commands, "")
     if as_json:

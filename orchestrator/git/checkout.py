@@ -28,6 +28,12 @@ class Checkout(Worktree):
     def give_git(self) -> None:
         """It has the user's."""
 
+    def disarm_git(self) -> None:
+        """Its settings are the user's."""
+
+    def _refill_emptied(self) -> None:
+        """Only the user can say what their files should hold."""
+
     def move(self, commit: str) -> None:
         """Only forward, and only over files that are as the last snapshot found them."""
         added = self.mirror.git.paths("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", self.commit, commit)

@@ -43,7 +43,9 @@ class Pool:
             else:
                 worktree = self._find_free(prefix)
         try:
-            (worktree.slot / "claim").write_text(self._run)
+            # In one step, or a crash could leave a claim that is nobody's and that nobody frees.
+            (worktree.slot / "claim.draft").write_text(self._run)
+            (worktree.slot / "claim.draft").replace(worktree.slot / "claim")
             worktree.reset(commit)
         except BaseException:
             self._remove(worktree)

@@ -13,10 +13,12 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+import psutil
+
 from orchestrator.core.crashpoints import reached
 from orchestrator.core.errors import GitError
 from orchestrator.core.globs import matcher
-from orchestrator.git.agent_git import make_agent_git
+from orchestrator.git.agent_git import make_agent_git, restore_settings
 from orchestrator.git.gateway import Git, nul_separated
 from orchestrator.git.mirror import Mirror
 from orchestrator.git.provisions import Provisions
@@ -86,10 +88,13 @@ class Worktree:
         self._index.with_suffix(".lock").unlink(missing_ok=True)
         self.temp.mkdir(exist_ok=True)
         self.soil()
+        rebooted = self._index.exists() and self._index.stat().st_mtime < psutil.boot_time()
         if self.git.run("read-tree", "--reset", commit, ok=None).code:
             self._index.unlink(missing_ok=True)
             self.git("read-tree", commit)
         self.commit = commit
+        if rebooted:
+            self._refill_emptied()
         self._find_submodules(Worktree.reopen)
 
     def move(self, commit: str) -> None:
@@ -166,9 +171,16 @@ class Worktree:
             os.close(self.lock)
 
     def give_git(self) -> None:
-        for each in self.with_submodules():
-            if each.path.is_dir() and each.path.resolve() == each.path:
-                make_agent_git(each.agent_git, each.path, each.mirror.path, each.commit, each._index)
+        for each in self._in_their_places():
+            make_agent_git(each.agent_git, each.path, each.mirror.path, each.commit, each._index)
+
+    def disarm_git(self) -> None:
+        for each in self._in_their_places() if self._soiled.exists() else ():
+            with suppress(OSError):  # the agent has made it unusable
+                restore_settings(each.agent_git, each.path, each.mirror.path, each.commit)
+
+    def _in_their_places(self) -> list["Worktree"]:
+        return [each for each in self.with_submodules() if each.path.is_dir() and each.path.resolve() == each.path]
 
     def with_submodules(self) -> list["Worktree"]:
         return [self, *(inner for module in self._modules.values() if module for inner in module.with_submodules())]
@@ -206,6 +218,15 @@ class Worktree:
         if self.provisions != (lasting := self.provisions.after_reset(self.path)):
             self.provisions = lasting
             lasting.save(self.slot)
+
+    def _refill_emptied(self) -> None:
+        """A power cut can empty files that were not yet on disk. Snapshots were, and that is no edit by hand."""
+        emptied = []
+        for name in self.git.paths("ls-files", "-z", "--modified"):
+            with suppress(OSError):
+                found = os.lstat(self.path / name)
+                emptied += [name] * (found.st_size == 0 and found.st_mtime < psutil.boot_time())
+        self.git("checkout-index", "--force", "-z", "--stdin", stdin=nul_separated(emptied))
 
     def _follow(self, commit: str) -> None:
         self.accounted = False  # a command in its parent may have written here
