@@ -297,3 +297,17 @@ def test_a_crash_leaves_no_edit_of_the_setups_and_no_ignored_file_for_the_check(
     (project.folder / "second").touch()
     run = project.resume()
     assert run.state == "completed" and project.changed(run) == []
+
+
+@pytest.mark.timeout(60)
+def test_readers_that_share_a_checkout_share_its_setup_whatever_slots_they_hold(project):
+    with_setup(project, INSTALL + 'keep = ["build"]')
+    body = """
+        await ctx.agent("Have the SDK imported.", read_only=True, base=(await ctx.sh("touch x", isolation="worktree")).change)
+        readers = [ctx.agent("Look.", read_only=True), *(ctx.sh("cat build/installed", read_only=True) for _ in range(3))]
+        async def later(call):
+            await asyncio.sleep(0.005)
+            return await call
+        return [r.output for r in await ctx.parallel([readers[0], *map(later, readers[1:])])]
+    """
+    assert project.run(body, jobs=1).unwrap() == ["Done.", "1", "1", "1"]

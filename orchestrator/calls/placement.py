@@ -78,21 +78,25 @@ class Placement:
 
     async def provide(self, worktree: Worktree) -> None:
         """Once before the call's work, and again before a check, since the work may have changed what setup reads."""
-        call, doing = self._call, self._call.record.doing
+        call, doing, jobs = self._call, self._call.record.doing, self._runtime.job_slots
+        had_slot = call.holds(jobs)
+        if worktree is self._borrowed and self._runtime.provisioner.has_setup:
+            call.let_go(jobs)  # another reader may be setting this checkout up, and need the slot for that
 
         async def set_up(command: str, timeout: float) -> Finished:
             with call.untimed():
-                held = call.holds(self._runtime.job_slots)
-                await call.hold(self._runtime.job_slots)
+                await call.hold(jobs)
                 call.update(doing="setup")
                 self._terminal = Terminal(call, worktree, worktree.temp, writes=True, network=True, installing=True)
                 finished = await self._terminal.run(command, timeout, SETUP_OUTPUT, {})
                 await self.end_processes()
-                if not held:
-                    call.let_go(self._runtime.job_slots)
                 return finished
 
         await self._runtime.provisioner.provide(worktree, set_up, lambda text: call.journal.emit(Logged(text, call.id)))
+        if had_slot:
+            await call.hold(jobs)
+        else:
+            call.let_go(jobs)
         if call.record.doing != doing:
             call.update(doing=doing)
         self._provided, self._unsaved = worktree, False
