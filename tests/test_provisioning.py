@@ -302,12 +302,10 @@ def test_a_crash_leaves_no_edit_of_the_setups_and_no_ignored_file_for_the_check(
 @pytest.mark.timeout(60)
 def test_readers_that_share_a_checkout_share_its_setup_whatever_slots_they_hold(project):
     with_setup(project, INSTALL + 'keep = ["build"]')
+    # While the first holds the only slot, the agent begins the setup and queues for it behind the second.
     body = """
-        await ctx.agent("Have the SDK imported.", read_only=True, base=(await ctx.sh("touch x", isolation="worktree")).change)
-        readers = [ctx.agent("Look.", read_only=True), *(ctx.sh("cat build/installed", read_only=True) for _ in range(3))]
-        async def later(call):
-            await asyncio.sleep(0.005)
-            return await call
-        return [r.output for r in await ctx.parallel([readers[0], *map(later, readers[1:])])]
+        await ctx.agent("Have the SDK imported.", isolation="worktree")
+        first, second = ctx.sh("sleep 1", isolation="worktree"), ctx.sh("cat build/installed", read_only=True)
+        return [result.output for result in await ctx.parallel([first, second, ctx.agent("Look.", read_only=True)])]
     """
-    assert project.run(body, jobs=1).unwrap() == ["Done.", "1", "1", "1"]
+    assert project.run(body, jobs=1).unwrap() == ["", "1", "Done."]
