@@ -10,7 +10,7 @@ from orchestrator.engine.finalizers import Finalizer, finalize
 from orchestrator.store import migrations
 from orchestrator.store.database import Database
 from orchestrator.testing import call
-from tests.project import writer
+from tests.project import ROOT, writer
 
 
 def test_a_new_migration_is_applied_once_and_an_older_version_refuses_the_result(project, monkeypatch):
@@ -65,3 +65,17 @@ def test_finalizers_all_run_in_order_and_never_replace_the_workflows_error():
     assert ran == ["tidy", "save", "last"] and problems == ["Could not save: division by zero"]
     assert Ending("failed", failure=RunFailure("own")).beside(problems).failure.message == f"own\n{problems[0]}"
     assert Ending("completed").beside(problems).state == "failed"
+
+
+@pytest.mark.parametrize("dump", sorted((ROOT / "tests/stored").glob("*.sql")), ids=lambda dump: dump.stem)
+def test_a_run_stored_by_each_release_opens_whole_and_replays(project, dump):
+    project.client.folders.create()
+    with sqlite3.connect(project.client.folders.database) as database:
+        database.executescript(dump.read_text())
+    run = project.client.show(project.client.list(everywhere=True)[0].id)
+    assert (run.pause.reason, run.failed_calls, run.call("x").outcome.change.files) == ("usage_limit", 1, ("x.txt",))
+    assert (
+        project.client.transcript(run.id, "x")[-1].text == "wrote x" and "== Work" in project.cli("logs", run.id).stdout
+    )
+    rehearsal = asyncio.run(project.client.dry_run(run.id))
+    assert len(rehearsal.reused) == 4 and [call.id for call in rehearsal.would_run] == [run.call("last").id]
