@@ -1,9 +1,9 @@
 """Ignored files that an agent's commands make are no part of its change, so its check must not see them."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.git.scrubbing import remove_empty_parents
 from orchestrator.git.worktree import Worktree
 from orchestrator.process.nofollow import parent_of
 
@@ -40,9 +40,7 @@ def set_aside(worktree: Worktree) -> list[str]:
     for path in moved:
         with parent_of(worktree.temp, aside / path, create=True) as into:
             os.rename(worktree.path / path, path.name, dst_dir_fd=into)
-        with suppress(OSError):
-            for folder in path.parents[:-1]:
-                (worktree.path / folder).rmdir()
+        remove_empty_parents(worktree.path, path)
     worktree.provisions.by_agent = []
     worktree.provisions.save(worktree.slot)
     return [str(path) for path in moved]

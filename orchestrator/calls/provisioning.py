@@ -15,7 +15,7 @@ from orchestrator.config.schema import WorktreeTable
 from orchestrator.core.errors import SetupFailed
 from orchestrator.core.globs import matcher
 from orchestrator.core.tasks import off_loop
-from orchestrator.core.text import one_line, plural
+from orchestrator.core.text import one_line, plural, redact
 from orchestrator.git.checkout import Checkout
 from orchestrator.git.provisions import stamps
 from orchestrator.git.repository import INCLUDE_FILE, Repository
@@ -31,7 +31,7 @@ class Provisioner:
         self.has_setup = bool(table.setup)
         self._table = table
         self._checkout = checkout
-        self._secrets = [secret.encode() for secret in secrets if len(secret) >= 8]
+        self._secrets = secrets
         self._includes_any = (checkout / INCLUDE_FILE).is_file()
         self._turns: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._advised = False
@@ -136,11 +136,9 @@ class Provisioner:
         draft.unlink(missing_ok=True)
         shutil.copy(source, draft, follow_symlinks=source.is_file())
         if self._secrets and not draft.is_symlink() and draft.stat().st_size <= _SEARCHED_FOR_KEYS:
-            content = original = draft.read_bytes()
-            for secret in self._secrets:
-                content = content.replace(secret, b"[redacted]")
-            if content != original:
+            text = os.fsdecode(draft.read_bytes())  # which gives back every byte, whatever the encoding
+            if (blanked := redact(text, self._secrets)) != text:
                 draft.unlink()
-                draft.write_bytes(content)
+                draft.write_bytes(os.fsencode(blanked))
         with parent_of(worktree.path, name, create=True) as folder:
             os.replace(draft, name.name, dst_dir_fd=folder)

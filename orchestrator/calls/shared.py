@@ -110,7 +110,7 @@ class Shared:
 
     async def take(self) -> Worktree:
         """For the writer whose turn it is, who must record that it has the worktree."""
-        await self._bring_up_to_date()
+        await self.bring_up_to_date()
         worktree, self._worktree = self._worktree, None
         return worktree or await off_loop(self._pool.acquire, self.commit)
 
@@ -120,16 +120,13 @@ class Shared:
         self._journal.update_run(worktree=str(worktree.path), worktree_commit=worktree.commit)
         return replaced
 
-    async def retain(self) -> None:
-        await self._bring_up_to_date()
-
     async def release(self) -> None:
         if worktree := self._worktree:
             self._worktree = None
             self._journal.update_run(worktree=None, worktree_commit=None)
             await off_loop(self._pool.release, worktree)
 
-    async def _bring_up_to_date(self) -> None:
+    async def bring_up_to_date(self) -> None:
         if (worktree := self._worktree) and worktree.commit != self.commit:
             # Off the record while it moves: after a crash, a half-moved tree would pass for hand edits.
             self._worktree = None

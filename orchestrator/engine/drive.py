@@ -16,7 +16,6 @@ from orchestrator.engine.context import Context
 from orchestrator.engine.endings import Ending
 from orchestrator.engine.finalizers import Finalizer, finalize
 from orchestrator.engine.replay import Replay
-from orchestrator.engine.revisions import release_strays
 from orchestrator.engine.scopes import Scope, current_phase, current_scope, last_answer
 from orchestrator.engine.source import Source
 from orchestrator.engine.values import to_json
@@ -104,7 +103,7 @@ class _Driver:
         self._stop(ending)
         runtime, journal = self._runtime, self._journal
         keep_shared: Callable[[], Awaitable[None]] = (
-            self._complete if ending.state == "completed" else runtime.shared.retain
+            self._complete if ending.state == "completed" else runtime.shared.bring_up_to_date
         )
         problems = await finalize(
             [
@@ -120,8 +119,7 @@ class _Driver:
         try:
             endings.record(journal, ending.beside(problems))
         except StoreError as error:
-            named = [journal.run.worktree, *(call.worktree for call in journal.calls.values())]
-            kept = [f"Retained worktree: {path}" for path in named if path]
+            kept = [f"Retained worktree: {path}" for path in journal.worktrees]
             raise type(error)(error.message, *kept, f"Go on: orchestrator resume {journal.run.id}") from None
 
     async def unwind_workflow(self) -> None:
@@ -166,4 +164,4 @@ class _Driver:
 
     def _release_strays(self) -> None:
         if not self._journal.broken:
-            release_strays(self._journal, self._runtime.pool)
+            self._runtime.pool.release_strays(self._journal.worktrees)

@@ -23,12 +23,7 @@ async def recover(journal: Journal, folders: Folders) -> None:
         for call in list(journal.calls.values()):
             if call.state == "running":
                 journal.change_call(call.id, "paused", "interrupted")
-    release_strays(journal, Pool(Mirror(Path(journal.run.git_dir)), folders.worktrees, journal.run.id))
-
-
-def release_strays(journal: Journal, pool: Pool) -> None:
-    named = [journal.run.worktree, *(call.worktree for call in journal.calls.values())]
-    pool.release_strays([path for path in named if path])
+    Pool(Mirror(Path(journal.run.git_dir)), folders.worktrees, journal.run.id).release_strays(journal.worktrees)
 
 
 def reopen(journal: Journal, call: str, note: str) -> None:

@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -17,6 +18,12 @@ def remove_tree(path: Path) -> None:
     except PermissionError:
         remove_oddities(path, 0o700, lambda _: False)
         shutil.rmtree(path)
+
+
+def remove_empty_parents(root: Path, relative: Path) -> None:
+    with suppress(OSError):
+        for folder in relative.parents[:-1]:
+            (root / folder).rmdir()
 
 
 def remove_oddities(root: Path, folder_mode: int, is_kept: Callable[[str], bool]) -> None:

@@ -22,7 +22,7 @@ from orchestrator.git.agent_git import make_agent_git, restore_settings
 from orchestrator.git.gateway import Git, nul_separated
 from orchestrator.git.mirror import Mirror
 from orchestrator.git.provisions import Provisions
-from orchestrator.git.scrubbing import remove_oddities, remove_tree
+from orchestrator.git.scrubbing import remove_empty_parents, remove_oddities, remove_tree
 from orchestrator.git.sizes import refuse_too_large, require_room
 from orchestrator.process.locks import locked
 
@@ -111,9 +111,7 @@ class Worktree:
         self.git("read-tree", "--reset", "-u", self.commit)
         for name in self.new_files():
             remove_tree(self.path / name)
-            with suppress(OSError):
-                for folder in Path(name).parents[:-1]:
-                    (self.path / folder).rmdir()
+            remove_empty_parents(self.path, Path(name))
         for module in filter(None, self._modules.values()):
             module.revert()
 

@@ -46,6 +46,11 @@ class Journal:
             store.update_run(run_id, epoch=run.epoch + 1, owner=owner)
         return cls(store, replace(run, epoch=run.epoch + 1, owner=owner), clock)
 
+    @property
+    def worktrees(self) -> list[str]:
+        """Every worktree that the run or one of its calls has on record."""
+        return [path for path in (self.run.worktree, *(call.worktree for call in self.calls.values())) if path]
+
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Everything written inside is stored together or not at all."""
