@@ -1,6 +1,5 @@
 """Sending a request through its vendor's SDK, whichever wire format it has."""
 
-import importlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 from orchestrator.config.profiles import Provider
 from orchestrator.providers import chat, messages, responses
 from orchestrator.providers.api import Json, Reply, Request, RequestFailed, Stream
+from orchestrator.providers.sparing import import_sparingly
 
 CONNECT_SECONDS = 30
 _PER_CLIENT = 16
@@ -35,11 +35,11 @@ class SdkApi:
     """Uses the SDK's untyped `post`: its typed methods walk the whole conversation in Python on every turn."""
 
     def __init__(self, provider: Provider) -> None:
-        """Imports the SDK, which takes up to a second: construct this off the event loop."""
+        """Imports the SDK: construct this off the event loop."""
         import httpx2
 
         self._wire = WIRES[provider.api]
-        self._sdk: Any = importlib.import_module(self._wire.sdk)
+        self._sdk: Any = import_sparingly(self._wire.sdk)
         self._broken = (self._sdk.APIConnectionError, httpx2.HTTPError, httpx2.StreamError, OSError)
         self._unreachable = (httpx2.ConnectError, httpx2.ConnectTimeout)
         self._tls = httpx2.create_ssl_context()

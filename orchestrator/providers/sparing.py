@@ -1,0 +1,61 @@
+"""Importing no more of a vendor's SDK than is used.
+
+An SDK's packages import thousands of generated types and every cloud's client, which is most of a short run's time.
+Here they import a name when it is first asked for. This copy has a name of its own in `sys.modules`, so a workflow that
+imports the SDK gets the usual one.
+"""
+
+import re
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec, spec_from_file_location
+from types import ModuleType
+from typing import Any
+
+_PREFIX = "_sparing_"
+_RE_EXPORT = re.compile(r"^from (\.[\w.]+) import (\([\w\s,]*\)|[\w ,]*)", re.MULTILINE)
+_NAME = re.compile(r"(\w+)(?: as (\w+))?")
+
+
+def import_sparingly(sdk: str) -> ModuleType:
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    return import_module(_PREFIX + sdk)
+
+
+class _Finder(MetaPathFinder):
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if not name.startswith(_PREFIX):
+            return None
+        spec = PathFinder.find_spec(name, path) if path else find_spec(name.removeprefix(_PREFIX))
+        if spec and spec.origin and spec.submodule_search_locations and (not path or ".types" in name):
+            return spec_from_file_location(name, spec.origin, loader=_OnDemand(name, spec.origin))
+        return spec
+
+
+class _OnDemand(SourceFileLoader):
+    """Of a package that gathers names from its modules. Its own code runs only for a name that it does not gather."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        homes: dict[str, tuple[str, str]] = {}
+        for home, names in _RE_EXPORT.findall(self.get_source(self.name) or ""):
+            homes |= {alias or name: (home, name) for name, alias in _NAME.findall(names)}
+
+        def look_up(name: str) -> Any:
+            if name in homes:
+                home, original = homes[name]
+                setattr(module, name, getattr(import_module(home, self.name), original))
+            elif name.startswith("__") or PathFinder.find_spec(name, module.__path__):
+                raise AttributeError(name)  # on which `from package import module` imports it
+            else:
+                delattr(module, "__getattr__")
+                SourceFileLoader.exec_module(self, module)
+            return getattr(module, name)
+
+        vars(module)["__getattr__"] = look_up
+
+
+_FINDER = _Finder()
