@@ -33,6 +33,11 @@ class Sqlite(Database):
                 self.execute("PRAGMA journal_mode = WAL")
                 self._migrate()
 
+    def execute(self, sql: str, *values: Any) -> list[Any]:
+        if not (self._is_synced or self.in_transaction or sql.startswith("SELECT")):
+            self._set_synced(True)  # a write outside a transaction is always synced
+        return super().execute(sql, *values)
+
     def sync(self) -> None:
         """What `synchronous = FULL` does at a commit: it syncs the log, on which SQLite holds no lock."""
         try:
@@ -57,7 +62,6 @@ class Sqlite(Database):
 
     def _roll_back(self) -> None:
         self._connection.rollback()
-        self._set_synced(True)
 
     def _set_synced(self, synced: bool) -> None:
         if synced != self._is_synced:
