@@ -85,8 +85,8 @@ def cli() -> None:
 
 
 def main() -> None:
-    # An SDK's import makes a million objects that all stay; collecting among them is a fifth of its time.
-    gc.set_threshold(50_000, 20, 20)
+    # Imports make objects that all stay, so collecting among them only takes time.
+    gc.set_threshold(200_000, 20, 20)
     try:
         code = cli.main(prog_name="orchestrator", standalone_mode=False)
     except click.ClickException as error:

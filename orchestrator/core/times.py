@@ -10,21 +10,19 @@ JUST_PAST = 15 * 60.0
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"(\d+(?:\.\d+)?) ?(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)(?![a-z])"
-_DURATION = re.compile(rf"(?:{_PART}(?:,? ?(?:and )?))+", re.I)
+_DURATION = rf"(?i)(?:{_PART}(?:,? ?(?:and )?))+"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]*"
-_MOMENT = re.compile(
-    rf"""(?:(?P<relative>today|tomorrow),?\s*)?
+_MOMENT = rf"""(?ix)
+    (?:(?P<relative>today|tomorrow),?\s*)?
     (?:(?P<weekday>{"|".join(_DAYS)})[a-z]*,?\s*)?
     (?:(?P<iso>\d{{4}}-\d\d-\d\d)
       |(?P<named>{_MONTH}\.?\s\d\d?(?:st|nd|rd|th)?|\d\d?\s{_MONTH})(?:,?\s(?P<year>\d{{4}}))?)?
     (?:(?:T|,?\s*(?:at\s)?)(?:(?P<word>midnight|noon)
       |(?P<hour>\d\d?)(?=:\d\d|\s?[ap]\.?m\b)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?)?
        (?:\s?(?P<half>[ap])\.?m\b\.?)?))?
-    (?:\s?\(?(?P<zone>[a-z]+(?:/[a-z_+-]+)+|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?|(?:z|utc|gmt|[pmce][sd]?t|pacific|eastern)\b))?""",
-    re.I | re.X,
-)
+    (?:\s?\(?(?P<zone>[a-z]+(?:/[a-z_+-]+)+|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?|(?:z|utc|gmt|[pmce][sd]?t|pacific|eastern)\b))?"""
 _US_ZONES = {"P": "America/Los_Angeles", "M": "America/Denver", "C": "America/Chicago", "E": "America/New_York"}
 
 
@@ -32,7 +30,7 @@ def read_duration(text: str, *, whole: bool = False) -> float | None:
     """Seconds, from the start of `text`: "1m30s", "120ms", "5 days 22 hours"."""
     if clock := re.match(r"(\d+):(\d\d):(\d\d)\b", text.strip()):
         return None if whole else int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
-    found = (_DURATION.fullmatch if whole else _DURATION.match)(text.strip())
+    found = (re.fullmatch if whole else re.match)(_DURATION, text.strip())
     if not found:
         return None
     parts = re.findall(_PART, found[0].lower())
@@ -59,7 +57,7 @@ def read_moment(
     text: str, now: float, zone: tzinfo | None, *, whole: bool = False, grace: float = JUST_PAST
 ) -> float | None:
     """The next moment that the start of `text` names. `zone` is for a text that names none; None is local time."""
-    found = (_MOMENT.fullmatch if whole else _MOMENT.match)(text.strip())
+    found = (re.fullmatch if whole else re.match)(_MOMENT, text.strip())
     if not found or not any(found.group("iso", "named", "hour", "word")):
         return None
     try:

@@ -1,10 +1,11 @@
 """From a function and its arguments to a step that can be recorded, and from the record back to a typed result."""
 
 import inspect
+import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any, get_type_hints
+from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
@@ -15,7 +16,7 @@ from orchestrator.core.threads import invoke
 from orchestrator.engine.fingerprints import Opaque, by_value, fingerprint
 from orchestrator.engine.identity import digest
 from orchestrator.engine.values import to_json
-from orchestrator.engine.workflow import hides_a_secret
+from orchestrator.engine.workflow import hides_a_secret, resolve_annotation
 
 
 class Step:
@@ -50,7 +51,7 @@ class Step:
 
     def read(self, stored: Any) -> Any:
         """The same in the first run as in a replay."""
-        return self._result.validate_json(_JSON.dump_json(stored)) if self._result else stored
+        return self._result.validate_json(json.dumps(stored)) if self._result else stored
 
     def _store(self, result: Any) -> Any:
         kind: Any = result.__class__
@@ -66,9 +67,6 @@ class Step:
         return stored
 
 
-_JSON: TypeAdapter[Any] = TypeAdapter(Any)
-
-
 def _result_type(function: Callable[..., Any]) -> TypeAdapter[Any] | None:
     if inspect.isclass(function):
         kind: Any = function
@@ -77,9 +75,7 @@ def _result_type(function: Callable[..., Any]) -> TypeAdapter[Any] | None:
         return None
     written = function.__annotations__["return"]
     with suppress(NameError, TypeError):
-        holder = type("Holder", (), {"__annotations__": {"value": written}}) if isinstance(written, str) else None
-        names = getattr(inspect.unwrap(function), "__globals__", {})
-        return _adapter(get_type_hints(holder, names, {}, include_extras=True)["value"] if holder else written)
+        return _adapter(resolve_annotation(written, function) if isinstance(written, str) else written)
     return None
 
 

@@ -172,12 +172,16 @@ class Workflow(Generic[P, R]):
         return f"It takes: {self.usage or 'nothing'}"
 
     def _annotation(self, parameter: inspect.Parameter, *, extras: bool = True) -> Any:
-        """Resolved one at a time, since the Context's own is often imported for type checkers only."""
         if parameter.annotation is parameter.empty:
             return Any if parameter.default in (None, parameter.empty) else type(parameter.default)
-        holder = type("Holder", (), {"__annotations__": {"value": parameter.annotation}})
-        names = inspect.unwrap(self.function).__globals__
-        return typing.get_type_hints(holder, names, {}, include_extras=extras)["value"]
+        return resolve_annotation(parameter.annotation, self.function, extras=extras)
+
+
+def resolve_annotation(written: Any, function: Callable[..., Any], *, extras: bool = True) -> Any:
+    """One of a function's annotations, as a type. Its others may name what is imported for type checkers only."""
+    holder = type("Holder", (), {"__annotations__": {"value": written}})
+    names = getattr(inspect.unwrap(function), "__globals__", {})
+    return typing.get_type_hints(holder, names, {}, include_extras=extras)["value"]
 
 
 def workflow(function: Callable[P, Awaitable[R]]) -> Workflow[P, R]:

@@ -30,8 +30,9 @@ class Verdict:
     unreachable: bool = False
 
 
-def _any(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.I)
+def _any(*patterns: str) -> str:
+    """Left for `re` to compile on first use, which most runs never come to."""
+    return "(?i)" + "|".join(patterns)
 
 
 _OVERFLOW_CODE = _any(r"context_(length|window|size)", "request_too_large", "prompt_too_long", "string_above_max")
@@ -46,7 +47,7 @@ _OVERFLOW = _any(
     r"max_tokens must be at least 1, got -|tokens \+ .?max_new_tokens.? must be",
     r"reduce the length of (the|your) (messages|input|prompt)",
 )
-_LIMIT_AND_REQUESTED = re.compile(r"Limit:? ([\d,]+?),? (?:Used:? [\d,]+ )?Requested:? ~?([\d,]*\d)", re.I)
+_LIMIT_AND_REQUESTED = _any(r"Limit:? ([\d,]+?),? (?:Used:? [\d,]+ )?Requested:? ~?([\d,]*\d)")
 _BILLING_CODE = _any(
     r"billing|payment|credit|balance|arrear|insufficient_(quota|funds)|spend(ing)?_(limit|cap)|budget_exceeded",
     r"usage_not_included|exceeded_current_quota",
@@ -100,7 +101,7 @@ class _Error:
         """For an error that arrived inside a stream. One that says nothing is taken to be a passing fault."""
         if number := re.search(r"\b[45]\d\d\b", self.codes):
             return int(number[0])
-        return next((status for pattern, status in _STATUS_OF_CODE if pattern.search(self.codes)), 500)
+        return next((status for pattern, status in _STATUS_OF_CODE if re.search(pattern, self.codes)), 500)
 
 
 def classify(failure: RequestFailed, now: float, zone: tzinfo = UTC) -> Verdict:
@@ -116,13 +117,15 @@ def classify(failure: RequestFailed, now: float, zone: tzinfo = UTC) -> Verdict:
     wait = _stated_wait(error, now)
     if _is_billing(error, wait):
         return Verdict("pause_manual", message)
-    if may_be_limit and _LONG_QUOTA_ID.search(" ".join(error.values("quotaid"))):
+    if may_be_limit and re.search(_LONG_QUOTA_ID, " ".join(error.values("quotaid"))):
         return Verdict("pause", message)  # the short delay that comes with a daily quota is not when it resets
-    quota = may_be_limit and bool(_QUOTA_CODE.search(error.codes) or _QUOTA.search(error.text))
-    if quota and wait is None and not _SHORT_WINDOW.search(error.text):
+    quota = may_be_limit and bool(re.search(_QUOTA_CODE, error.codes) or re.search(_QUOTA, error.text))
+    if quota and wait is None and not re.search(_SHORT_WINDOW, error.text):
         return Verdict("pause", message)
     # Gateways pass on a throttle under a status of their own.
-    throttled = error.status == 429 or quota or (may_be_limit and bool(_PASSING.search(f"{error.codes} {error.text}")))
+    throttled = (
+        error.status == 429 or quota or (may_be_limit and bool(re.search(_PASSING, f"{error.codes} {error.text}")))
+    )
     if not (throttled or error.status in (408, 409, 424, 425, 498, 499) or error.status >= 500):
         return Verdict("fail", message)
     if wait is not None and wait > LONGEST_RETRY_WAIT:
@@ -131,10 +134,10 @@ def classify(failure: RequestFailed, now: float, zone: tzinfo = UTC) -> Verdict:
 
 
 def _is_overflow(error: _Error) -> bool:
-    if sizes := _LIMIT_AND_REQUESTED.search(error.text):
+    if sizes := re.search(_LIMIT_AND_REQUESTED, error.text):
         limit, requested = (int(number.replace(",", "")) for number in sizes.groups())
         return 0 < limit < requested
-    return error.status == 413 or bool(_OVERFLOW_CODE.search(error.codes) or _OVERFLOW.search(error.text))
+    return error.status == 413 or bool(re.search(_OVERFLOW_CODE, error.codes) or re.search(_OVERFLOW, error.text))
 
 
 def _explicit_reset(error: _Error, now: float, zone: tzinfo) -> float | None:
@@ -149,7 +152,7 @@ def _explicit_reset(error: _Error, now: float, zone: tzinfo) -> float | None:
             return max(moments)
     if error.status != 429 and not re.search("limit|quota", error.text, re.I):
         return None
-    for lead in _RESET_AT.finditer(error.text):
+    for lead in re.finditer(_RESET_AT, error.text):
         if moment := read_moment(error.text[lead.end() : lead.end() + 80], now, zone):
             # A time with no zone may be the provider's own, but no window ends later than its length from now.
             window = re.search(r"\b(\d+).hours?\b", error.text)
@@ -163,12 +166,12 @@ def _explicit_reset(error: _Error, now: float, zone: tzinfo) -> float | None:
 
 def _is_billing(error: _Error, wait: float | None) -> bool:
     if error.status >= 500:
-        return bool(_BILLING.search(error.text))  # a gateway's wrapping; a code here names a service that is down
-    if error.status == 402 or _BILLING_CODE.search(error.codes):
+        return bool(re.search(_BILLING, error.text))  # a gateway's wrapping; a code here names a service that is down
+    if error.status == 402 or re.search(_BILLING_CODE, error.codes):
         return True
     # One vendor uses the other's sentence about billing for limits that pass.
-    unpaid = wait is None and "RESOURCE_EXHAUSTED" not in error.codes and _UNPAID_QUOTA.search(error.text)
-    return bool(unpaid or _BILLING.search(error.text))
+    unpaid = wait is None and "RESOURCE_EXHAUSTED" not in error.codes and re.search(_UNPAID_QUOTA, error.text)
+    return bool(unpaid or re.search(_BILLING, error.text))
 
 
 def _stated_wait(error: _Error, now: float) -> float | None:
@@ -177,7 +180,7 @@ def _stated_wait(error: _Error, now: float) -> float | None:
     for value in (error.headers.get("retry-after"), *error.values("retrydelay", "retry_after", "retry_after_seconds")):
         if value and (moment := read_instant(value, now)) is not None:
             return round(max(0.0, moment - now), 3)
-    for lead in _WAIT_FOR.finditer(error.text):
+    for lead in re.finditer(_WAIT_FOR, error.text):
         if (seconds := read_duration(error.text[lead.end() : lead.end() + 80])) is not None:
             return seconds
     empty = [bucket.resets for bucket in read_buckets(error.headers, now) if bucket.remaining <= 0]
