@@ -195,9 +195,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     # Each child is forked with the imports done, or a kill would nearly always land in them.
-    multiprocessing.set_forkserver_preload(
-        ["anthropic", "openai", "genai_prices.data", "git", "orchestrator.dispatch.local"]
-    )
+    sdks = ["_sparing_anthropic._client", "_sparing_openai._client"]
+    multiprocessing.set_forkserver_preload(["genai_prices.data", "git", "orchestrator.dispatch.local", *sdks])
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch).resolve()
         clear_environment(folder)

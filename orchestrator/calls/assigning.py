@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.calls.call import Call
+from orchestrator.calls.parking import ON_A_WORKER
 from orchestrator.calls.starts import begin
-from orchestrator.calls.waits import ON_A_WORKER
 from orchestrator.core.events import Logged, Took
 from orchestrator.core.records import CallRecord, Job, Pause
 from orchestrator.core.reports import is_elsewhere
@@ -48,7 +48,7 @@ async def run_as_job(call: Call) -> bool:
                 return False
             await _assign(call, queue, replays)
         elif job.is_live:
-            await runtime.waits.park(
+            await runtime.parking.park(
                 call.id, ON_A_WORKER, lambda: ON_A_WORKER if runtime.jobs[call.id].is_live else None
             )
         else:
@@ -94,7 +94,7 @@ async def _take_back(call: Call, job: Job) -> None:
         if blocked():
             with journal.writing():
                 store.jobs.change(job, state="waiting")
-            await runtime.waits.park(call.id, pause, blocked)
+            await runtime.parking.park(call.id, pause, blocked)
     if call.record.commit:
         await off_loop(runtime.mirror.obtain, journal.run.id, call.record.commit)
     with journal.writing():

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.agents.backend import Usable
 from orchestrator.calls.runtime import Runtime
-from orchestrator.calls.waits import Rank, Slots
+from orchestrator.calls.slots import Rank, Slots
 from orchestrator.core.errors import CallFailed
 from orchestrator.core.events import Activity, Happening, Took
 from orchestrator.core.records import CallRecord, Outcome, Pause, Tally
@@ -97,7 +97,7 @@ class Call:
             return
         with self.measuring("queueing"):
             if not slots.try_acquire():
-                with self.untimed(), self.runtime.waits.idle():
+                with self.untimed(), self.runtime.parking.idle():
                     await slots.acquire(() if slots is self.runtime.shared.turn else self._rank)
         self._held.append(slots)
 
@@ -114,7 +114,7 @@ class Call:
         self.let_go(self.runtime.agent_slots, self.runtime.job_slots)
         self.journal.change_call(self.id, "paused", pause.reason, tally=self.tally)
         with self.untimed():
-            await self.runtime.waits.park(self.id, pause, blocked)
+            await self.runtime.parking.park(self.id, pause, blocked)
 
     async def count_in(self) -> None:
         """As one of the run's agents."""

@@ -7,9 +7,9 @@ from typing import Any
 from orchestrator.calls.call import Call, Objects
 from orchestrator.calls.placement import Placement
 from orchestrator.calls.runtime import Runtime
+from orchestrator.calls.slots import Rank
 from orchestrator.calls.steps import run_step
 from orchestrator.calls.waiting import run_wait
-from orchestrator.calls.waits import Rank
 from orchestrator.core.errors import BadCall, CallFailed, GitError, KeyMissing, StoreError, TooLarge, UsageError
 from orchestrator.core.events import Logged
 from orchestrator.core.records import CallFailure, CallState, Outcome, Pause
@@ -54,7 +54,7 @@ async def _wait_for_mending(call: Call, error: Exception) -> None:
         "interrupted", f"{call.record.label} could not save or check out its files: {str(error).rstrip('.')}.{where}"
     )
     if call.id in call.runtime.jobs:  # so its record is not ours to write
-        await call.runtime.waits.park(call.id, pause, lambda: pause)
+        await call.runtime.parking.park(call.id, pause, lambda: pause)
     await call.park(lambda: pause)
 
 

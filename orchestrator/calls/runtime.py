@@ -12,9 +12,10 @@ from orchestrator.calls.briefing import Briefing
 from orchestrator.calls.budget import Ledger
 from orchestrator.calls.gates import Gates
 from orchestrator.calls.pacing import Pacer
+from orchestrator.calls.parking import Parking
 from orchestrator.calls.readers import Readers
 from orchestrator.calls.shared import Shared
-from orchestrator.calls.waits import Slots, Waits
+from orchestrator.calls.slots import Slots
 from orchestrator.calls.workshop import Workshop
 from orchestrator.config.folders import Folders
 from orchestrator.config.settings import Settings
@@ -49,7 +50,7 @@ class Runtime(Workshop):
         self.briefing_turn = asyncio.Lock()
         self.servers = Servers(settings.config.mcp, settings.environ, Path(run.repo), folders.logs / f"{run.id}.log")
 
-        self.waits = Waits()
+        self.parking = Parking()
         self.agent_slots = Slots(run.options.concurrency)
         self.job_slots = Slots(run.options.jobs or os.cpu_count() or 1)
         self.gates = Gates(journal.store, clock, (journal.job.owner if journal.job else run.owner) or "", insist)

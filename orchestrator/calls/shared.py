@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from orchestrator.calls.waits import Slots
+from orchestrator.calls.slots import Slots
 from orchestrator.config import trust
 from orchestrator.config.folders import Folders
 from orchestrator.core.errors import MergeConflict, OrchestratorError

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from orchestrator.cli.attending import ask
 from orchestrator.cli.output import answer, answer_json, client, indented, json_flag, table, tell
-from orchestrator.cli.running import ask
 from orchestrator.core.errors import CallFailed, NotPublished, Untrusted, UsageError
 from orchestrator.core.text import plural
 

@@ -1,7 +1,7 @@
 """Reading runs. Nothing heavy is imported for that, so that `list` and `show` start quickly."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,8 @@ from orchestrator.git.repository import Repository
 if TYPE_CHECKING:
     from orchestrator.core.board import Board
     from orchestrator.engine.extensions import Extension
+
+FOLLOW_SECONDS = 0.1
 
 Runs = list[Run]
 Events = list[Event]
@@ -72,6 +74,21 @@ class Looking:
         """With the id of a `call`, only those that are about it."""
         store, run_id = self._host.store, self._find(run).id
         return store.events(run_id, after) if call is None else store.events_of(run_id, call)
+
+    async def follow(self, run: str = "last", *, after: int = 0) -> AsyncIterator[Event]:
+        """A run's events, for as long as some process drives it or waits to."""
+        import asyncio
+
+        store, run_id = self._host.store, self._find(run).id
+        while True:
+            record = store.run(run_id)
+            live = store.is_driven(record) or store.is_awaited(record) or store.has_live_jobs(run_id)
+            for event in store.events(run_id, after):
+                after = event.seq
+                yield event
+            if not live:
+                return
+            await asyncio.sleep(FOLLOW_SECONDS)
 
     def board(self, run: str = "last", *, at: int | None = None) -> "Board":
         """The run as its events tell it: all of them, or up to number `at`. `Board.add` takes later ones."""

@@ -1,30 +1,27 @@
-"""Starting, resuming and stopping runs. The engine is imported only here, and only when a run needs it."""
+"""Starting and resuming runs. The engine is imported only when a run needs it."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from orchestrator.client.talking import Talking, user_name
-from orchestrator.core.clock import WallClock
+from orchestrator.client.looking import FOLLOW_SECONDS
+from orchestrator.client.talking import Talking
 from orchestrator.core.errors import UsageError
 from orchestrator.core.events import Event
-from orchestrator.core.records import PauseReason, Reply, RunRecord
+from orchestrator.core.records import PauseReason, RunRecord
 from orchestrator.core.reports import Rehearsal, Run
 from orchestrator.core.text import plural
 from orchestrator.process.locks import Presence
 
 if TYPE_CHECKING:
-    from orchestrator.dispatch.local import Revision
     from orchestrator.dispatch.plans import Plan
+    from orchestrator.dispatch.revising import Revision
     from orchestrator.engine.workflow import Typed, Workflow
-
-FOLLOW_SECONDS = 0.1
 
 
 class Options(TypedDict, total=False):
@@ -108,12 +105,12 @@ class Running(Talking):
         **options: Unpack[Options],
     ) -> Run:
         """Go on with a paused or failed run, follow a live one, or return a finished one as it is."""
-        from orchestrator.dispatch.local import Revision
-
         record = self._find(run)
         rechecked = options.get("check") not in (None, record.options.check)
         if record.state == "cancelled" or (record.state == "completed" and not (edited or rechecked)):
             return self.show(record.id)
+        from orchestrator.dispatch.revising import Revision
+
         return await self._go_on(record, Revision(edited, rechecked=rechecked), options, detach, max_wait, observer)
 
     async def retry(
@@ -154,12 +151,12 @@ class Running(Talking):
         **options: Unpack[Options],
     ) -> Run:
         """Start a new run that has the calls before `at` for nothing, and makes the rest anew."""
-        from orchestrator.dispatch import creating, local
+        from orchestrator.dispatch import creating, local, revising
 
         origin = self.show(run)
         call, first = origin.call(at), origin.record
         first = replace(first, options=replace(first.options, in_place=False, until=None))
-        async with self._plan(first, local.Revision(edited), options).checked(connect=not detach) as plan:
+        async with self._plan(first, revising.Revision(edited), options).checked(connect=not detach) as plan:
             with self._host.store.presences.new() as me:
                 forked = await creating.create_fork(self._host, plan, origin, call, inputs or {}, me.token)
                 if plan.given:
@@ -167,100 +164,19 @@ class Running(Talking):
                 seen = self._host.store.last_event(forked) - 1
                 return await self._attend(forked, plan, me, local.ON_START, detach, max_wait, observer, seen)
 
-    async def answer(
-        self, run: str, name: str, value: Any = True, *, by: str | None = None, ahead: bool = False, wake: bool = True
-    ) -> Reply:
-        """Answer the oldest open approval or signal of that name, or with `ahead` one to come.
-
-        The run then goes on in the background. If it needs this Client's clock, extensions or function, `resume` it.
-        """
-        from orchestrator.dispatch import answering, background
-
-        record = self._asker(self._find(run), name)
-        if record.request == "cancel":
-            raise UsageError(f"Run {record.id} is being cancelled.", f"Finish that: orchestrator cancel {record.id}")
-        value, by = self._as_answer(record, value), by or user_name()
-        reply = await answering.take_answer(self._host, record.id, name, value, by, ahead, self._stored_plan)
-        if reply.call:
-            stands_alone = isinstance(self._host.clock, WallClock) and not (
-                self._functions or record.options.extensions
-            )
-            await background.wake(self._host, record, in_background=wake and stands_alone)
-        return reply
-
     async def dry_run(
         self, run: str = "last", *, edited: bool = False, retry: Sequence[str] | None = None, fresh: bool = False
     ) -> Rehearsal:
         """What `resume`, or `retry` of those calls, would reuse and run. The workflow's own Python does run."""
-        from orchestrator.dispatch.local import Revision, dry_run
+        from orchestrator.dispatch.revising import Revision, dry_run
 
         record = self._find(run)
         revision = Revision(edited) if retry is None else self._retrying(record, retry, fresh)
         async with self._plan(record, revision, {}).checked(connect=False) as plan:
             return (await dry_run(self._host, self._host.bring(record), plan, revision))[0]
 
-    async def pause(self, run: str = "last") -> Run:
-        """Returns once its processes are dead. Only a person wakes it."""
-        from orchestrator.dispatch.stopping import stop
-
-        await stop(self._host, run_id := self._find(run).id, "pause", self._stored_plan)
-        return self.show(run_id)
-
-    async def cancel(self, run: str = "last", call: str | None = None) -> Run:
-        """Returns once its processes are dead. Its work is retained. To the workflow, a cancelled `call` has failed."""
-        from orchestrator.dispatch.stopping import cancel_call, stop
-
-        found = self.show(run)
-        if call is None:
-            await stop(self._host, found.id, "cancel", self._stored_plan)
-        elif (chosen := found.call(call)).state in ("queued", "running", "paused") and not chosen.is_aside:
-            await cancel_call(self._host, found.id, chosen.id, user_name())
-        else:
-            raise UsageError(f"Call {chosen.id} is {chosen.state}, and cannot be cancelled.")
-        return self.show(found.id)
-
-    async def follow(self, run: str = "last", *, after: int = 0) -> AsyncIterator[Event]:
-        """A run's events, for as long as some process drives it or waits to."""
-        import asyncio
-
-        store, run_id = self._host.store, self._find(run).id
-        while True:
-            record = store.run(run_id)
-            live = store.is_driven(record) or store.is_awaited(record) or store.has_live_jobs(run_id)
-            for event in store.events(run_id, after):
-                after = event.seq
-                yield event
-            if not live:
-                return
-            await asyncio.sleep(FOLLOW_SECONDS)
-
-    def stopping_on_signals(self) -> AbstractContextManager[None]:
-        """Within this, Ctrl-C, SIGTERM and SIGHUP pause the runs that this client drives."""
-        from orchestrator.dispatch.stopping import stopping_on_signals
-
-        return stopping_on_signals(self._host)
-
-    @property
-    def signalled(self) -> bool:
-        return self._host.signalled is not None
-
-    @cached_property
-    def _functions(self) -> dict[str, Workflow]:
-        return {}
-
-    def _asker(self, record: RunRecord, name: str) -> RunRecord:
-        """The run itself, unless just one of its linked runs has that question open."""
-        store = self._host.store
-        reports = (store.report(member, with_calls=False) for member in store.with_descendants(record))
-        asking = [
-            each.record for each in reports if any(getattr(call.spec, "name", "") == name for call in each.awaiting)
-        ]
-        if len(asking) > 1 and asking[0].id != record.id:
-            raise UsageError(f"Several linked runs ask '{name}': give one of {', '.join(each.id for each in asking)}.")
-        return asking[0] if asking else record
-
     def _retrying(self, record: RunRecord, calls: Sequence[str], fresh: bool) -> Revision:
-        from orchestrator.dispatch.local import Revision
+        from orchestrator.dispatch.revising import Revision
 
         run = self._host.store.report(record)
         chosen = [run.call(name) for name in calls] or [
@@ -288,21 +204,6 @@ class Running(Talking):
         )
         return (parent, [call]) if is_taken else None
 
-    def _stored_plan(self, record: RunRecord) -> Plan:
-        from orchestrator.dispatch.local import Revision
-
-        return self._plan(record, Revision(), {})
-
-    def _plan(self, record: RunRecord, revision: Revision, options: Mapping[str, Any]) -> Plan:
-        from orchestrator.dispatch.plans import plan_stored
-
-        if record.options.in_place and revision.revises:
-            hint = f"Go on with `orchestrator resume {record.id}`, or start a new run."
-            raise UsageError("Revising a run would rewind its files, and your checkout is never reset.", hint)
-        plan = plan_stored(self._host, record, options, edited=revision.edited)
-        plan.given = None if revision.edited else self._functions.get(record.id)
-        return plan
-
     async def _go_on(
         self,
         record: RunRecord,
@@ -312,14 +213,14 @@ class Running(Talking):
         max_wait: float | None,
         observer: Observer | None,
     ) -> Run:
-        from orchestrator.dispatch import local
+        from orchestrator.dispatch import local, revising
 
         async with self._plan(record, revision, options).checked(connect=False) as plan:
             plan.workflow.arguments(record.inputs)
             with self._host.store.presences.new() as me:
                 seen = self._host.store.last_event(record.id)
-                if not await local.requeue(self._host, record, plan, revision, me):
-                    if revision != local.Revision() or any(value is not None for value in options.values()):
+                if not await revising.requeue(self._host, record, plan, revision, me):
+                    if revision != revising.Revision() or any(value is not None for value in options.values()):
                         hint = f"Stop it first: orchestrator pause {record.id}"
                         raise UsageError(f"Run {record.id} is running, so it cannot be changed.", hint)
                     if detach:

@@ -25,7 +25,7 @@ class Tidying(Errands):
     async def restore(self, run: str = "last", call: str | None = None) -> str:
         """Put the files of a call, or of the run, on disk as a retained worktree. Returns its path."""
         from orchestrator.core.tasks import off_loop
-        from orchestrator.dispatch.local import leased
+        from orchestrator.dispatch.leases import leased
         from orchestrator.housekeeping.worktrees import pool_of
 
         found = self._with_commits(run)

@@ -17,8 +17,8 @@ from orchestrator.core.schemas import describe_schema
 from orchestrator.core.specs import WaitSpec
 from orchestrator.core.text import one_line
 from orchestrator.dispatch.host import Host
-from orchestrator.dispatch.local import dry_run
 from orchestrator.dispatch.plans import Plan
+from orchestrator.dispatch.revising import dry_run
 
 
 async def take_answer(

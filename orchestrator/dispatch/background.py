@@ -14,7 +14,8 @@ from orchestrator.core.clock import WallClock
 from orchestrator.core.errors import UsageError
 from orchestrator.core.records import Pause, PauseReason, RunRecord
 from orchestrator.dispatch.host import Host
-from orchestrator.dispatch.local import attend, enqueue, is_due, leased
+from orchestrator.dispatch.leases import enqueue, is_due, leased
+from orchestrator.dispatch.local import attend
 from orchestrator.dispatch.notify import notify
 from orchestrator.dispatch.plans import Plan, plan_stored
 from orchestrator.dispatch.stopping import stopping_on_signals

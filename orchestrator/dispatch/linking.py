@@ -12,8 +12,10 @@ from orchestrator.core.specs import LinkSpec
 from orchestrator.core.tasks import off_loop, uninterrupted
 from orchestrator.dispatch.creating import create_linked
 from orchestrator.dispatch.host import Host
-from orchestrator.dispatch.local import ON_RESUME, Revision, drive_leased, is_due, leased, requeue
+from orchestrator.dispatch.leases import is_due, leased
+from orchestrator.dispatch.local import ON_RESUME, drive_leased
 from orchestrator.dispatch.plans import Plan
+from orchestrator.dispatch.revising import Revision, requeue
 from orchestrator.dispatch.stopping import ask_to_stop
 from orchestrator.engine.drive import Patience
 from orchestrator.engine.source import Source

@@ -11,8 +11,10 @@ from orchestrator.core.records import Job, JobState, Pause
 from orchestrator.core.specs import AgentSpec
 from orchestrator.dispatch.background import give_up
 from orchestrator.dispatch.host import Host
-from orchestrator.dispatch.local import drive_leased, dry_run, is_due, leased
+from orchestrator.dispatch.leases import is_due, leased
+from orchestrator.dispatch.local import drive_leased
 from orchestrator.dispatch.plans import plan_stored
+from orchestrator.dispatch.revising import dry_run
 from orchestrator.engine import revisions
 from orchestrator.engine.drive import Patience
 from orchestrator.engine.jobs import work_on

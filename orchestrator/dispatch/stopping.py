@@ -14,7 +14,8 @@ from orchestrator.calls.execute import cancelled_by
 from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.records import RunRecord, StopRequest
 from orchestrator.dispatch.host import Host
-from orchestrator.dispatch.local import drive_leased, leased
+from orchestrator.dispatch.leases import leased
+from orchestrator.dispatch.local import drive_leased
 from orchestrator.dispatch.mirroring import LAST_TRY_SECONDS, catch_up
 from orchestrator.dispatch.plans import Plan
 from orchestrator.engine import endings

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from orchestrator.core.records import Pause
-from orchestrator.dispatch.local import is_due
+from orchestrator.dispatch.leases import is_due
 from orchestrator.engine.endings import has_news
 from orchestrator.store.store import Store
 

@@ -10,7 +10,7 @@ from orchestrator.config.settings import load_settings
 from orchestrator.core.tasks import uninterrupted
 from orchestrator.dispatch.background import spawn
 from orchestrator.dispatch.host import Host
-from orchestrator.dispatch.local import is_due
+from orchestrator.dispatch.leases import is_due
 from orchestrator.dispatch.mirroring import catch_up, keep_catching_up
 
 LOOK_SECONDS = 0.5

@@ -31,6 +31,6 @@ class Asides:
         else:
             call = journal.add_call(spec, ask=kind, position=position, label=label, phase=phase)
             self._known[kind, position] = call
-        with self._runtime.waits.working():
+        with self._runtime.parking.working():
             await asyncio.create_task(execute(self._runtime, call, (), objects))
         return journal.calls[call]

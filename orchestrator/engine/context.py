@@ -254,7 +254,7 @@ class Context:
             matches = matcher(globs)
         except ValueError as error:
             raise UsageError(f"ctx.files: {error}") from None
-        with self._replay.runtime.waits.working():
+        with self._replay.runtime.parking.working():
             return list(filter(matches, await off_loop(self._replay.runtime.mirror.listing, self.base)))
 
     @overload

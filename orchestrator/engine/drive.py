@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
@@ -97,7 +97,7 @@ class _Driver:
         self._main = asyncio.create_task(self._run())
 
     async def watch(self) -> Ending:
-        journal, waits = self._journal, self._runtime.waits
+        journal, parking = self._journal, self._runtime.parking
         stalled_at = None
         while True:
             await asyncio.wait([self._main], timeout=WATCH_SECONDS)
@@ -113,7 +113,7 @@ class _Driver:
                     if request == "cancel" and self._replay.holding
                     else self._main.result()
                 )
-            if request == "cancel" and not waits.stalled and self._awaits_undos():
+            if request == "cancel" and not parking.stalled and self._awaits_undos():
                 self._replay.holding = True
             elif request == "shutdown" and journal.store.has_live_jobs(journal.run.id):
                 return Ending("running", wakes=self._runtime.clock.now())
@@ -122,18 +122,18 @@ class _Driver:
             self._replay.heed_cancellations()
             if self._runtime.jobs:
                 self._runtime.jobs.update(journal.store.jobs_of(journal.run.id))
-            waits.review()
+            parking.review()
             # Stalled for a whole interval, so that a slot or an outcome on its way to a call is not mistaken for it.
-            if waits.stalled and stalled_at == waits.changes:
-                ending, clock = endings.suspended(waits.pauses, journal.run.options.until), self._runtime.clock
+            if parking.stalled and stalled_at == parking.changes:
+                ending, clock = endings.suspended(parking.pauses, journal.run.options.until), self._runtime.clock
                 wakes = ending.pause.resumes_at if ending.pause and ending.pause.reason == "sleep" else None
                 if ending.state == "running" and self._patience.jobs:
                     continue
                 if not (self._patience.short_sleeps and wakes and wakes < clock.now() + LINGER_SECONDS):
                     return ending
                 await clock.nap(wakes)
-                waits.review()
-            stalled_at = waits.changes if waits.stalled else None
+                parking.review()
+            stalled_at = parking.changes if parking.stalled else None
 
     def _awaits_undos(self) -> bool:
         """Only a replay can supply the functions that undo steps."""
@@ -146,42 +146,37 @@ class _Driver:
     async def finish(self, ending: Ending) -> None:
         self._stop(ending)
         runtime, journal = self._runtime, self._journal
-        # Whoever drives it next may be on another machine, and nobody edits the files of a run that is running.
-        keep_shared = {"completed": self._complete, "running": runtime.shared.release}.get(
-            ending.state, runtime.shared.bring_up_to_date
-        )
-        gives_up = ending.state in ("failed", "cancelled") and not journal.broken
-        how: How = (
-            "completed"
-            if ending.state == "completed"
-            else "failed"
-            if ending.state == "failed" and gives_up
-            else "interrupted"
-        )
-        problems = await finalize(
-            [
-                Finalizer("stop the calls", lambda: stop_calls(self._replay.running), required=True),
-                *[
-                    Finalizer(
-                        "stop the jobs",
-                        lambda: withdraw(journal, runtime.stopping or "pause", runtime.clock.now()),
-                        required=True,
-                    )
-                ]
-                * (ending.state != "running"),
-                Finalizer("unwind the workflow", self.unwind_workflow, required=False),
-                *[Finalizer("undo every step", lambda: self._last(undo_run(self._replay)), required=True)] * gives_up,
-                Finalizer("call the extensions", lambda: self._last(self._hooks.after(how)), required=False),
-                Finalizer("save the shared worktree", keep_shared, required=True),
-                Finalizer("let go of the checkout", lambda: off_loop(runtime.shared.let_go_of_checkout), required=True),
-                *letting_go(runtime),
-            ]
-        )
+        problems = await finalize(list(self._finalizers(ending)))
         try:
             endings.record(journal, ending.beside(problems), runtime.clock.now())
         except StoreError as error:
             kept = [f"Retained worktree: {path}" for path in journal.worktrees]
             raise type(error)(error.message, *kept, f"Go on: orchestrator resume {journal.run.id}") from None
+
+    def _finalizers(self, ending: Ending) -> Iterator[Finalizer]:
+        runtime, journal, shared = self._runtime, self._journal, self._runtime.shared
+        gives_up = ending.state in ("failed", "cancelled") and not journal.broken
+        how: How = "interrupted"
+        if ending.state == "completed" or (ending.state == "failed" and gives_up):
+            how = ending.state
+        # Whoever drives it next may be on another machine, and nobody edits the files of a run that is running.
+        keep_shared = {"completed": self._complete, "running": shared.release}.get(
+            ending.state, shared.bring_up_to_date
+        )
+
+        def stop_jobs() -> Awaitable[None]:
+            return withdraw(journal, runtime.stopping or "pause", runtime.clock.now())
+
+        yield Finalizer("stop the calls", lambda: stop_calls(self._replay.running), required=True)
+        if ending.state != "running":
+            yield Finalizer("stop the jobs", stop_jobs, required=True)
+        yield Finalizer("unwind the workflow", self.unwind_workflow, required=False)
+        if gives_up:
+            yield Finalizer("undo every step", lambda: self._last(undo_run(self._replay)), required=True)
+        yield Finalizer("call the extensions", lambda: self._last(self._hooks.after(how)), required=False)
+        yield Finalizer("save the shared worktree", keep_shared, required=True)
+        yield Finalizer("let go of the checkout", lambda: off_loop(shared.let_go_of_checkout), required=True)
+        yield from letting_go(runtime)
 
     async def unwind_workflow(self) -> None:
         """Its `finally` blocks run, but any call in them is held; so it is cancelled until it ends."""

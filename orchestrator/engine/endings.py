@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from orchestrator.calls.waits import ON_A_WORKER
+from orchestrator.calls.parking import ON_A_WORKER
 from orchestrator.core.errors import CallFailed, OrchestratorError, ParallelFailed, causes
 from orchestrator.core.events import RunChanged
 from orchestrator.core.records import Pause, RunFailure, RunState, StopRequest

@@ -16,7 +16,7 @@ WATCH_SECONDS = 0.25  # each look is a query, and every job of the cluster makes
 
 async def work_on(runtime: Runtime, call: str, objects: Objects, must_leave: Callable[[], bool]) -> Pause | None:
     """Until the call has ended, is blocked, or is asked to stop. Returns what blocks it."""
-    journal, waits = runtime.journal, runtime.waits
+    journal, waits = runtime.journal, runtime.parking
     runtime.agents.add(call)
     with waits.working():
         running = {call: asyncio.create_task(execute(runtime, call, (), objects))}

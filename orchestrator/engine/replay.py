@@ -64,7 +64,7 @@ class Replay:
         await self._unless_stopping()
         ask = ask_of(spec)
         position = current_scope.get().position(ask)
-        with self.runtime.waits.working():
+        with self.runtime.parking.working():
             call = self._recorded.get((ask, position))
             if call and objects.undo:
                 self.objects[call] = objects
@@ -127,7 +127,7 @@ class Replay:
             self.objects[call] = objects
             self.held_back.append(call)
             pause = Pause("requested", "This is a rehearsal.")
-            await self.runtime.waits.park(call, pause, lambda: pause)
+            await self.runtime.parking.park(call, pause, lambda: pause)
         if record.abandoned and call not in self.runtime.jobs:
             # The workflow cancelled it last time. It is given as long to do so again, with nothing spent.
             await asyncio.sleep((record.ended or 0) - record.created + PATIENCE_SECONDS)

@@ -73,7 +73,7 @@ class Earlier:
         takes_turn = finished and spec.writes_shared
         await shared.replay_edits()
         if takes_turn:
-            with self._runtime.waits.idle():
+            with self._runtime.parking.idle():
                 await shared.turn.acquire()
         try:
             is_apart = isinstance(spec, AgentSpec) and spec.isolation == "worktree" and not spec.read_only

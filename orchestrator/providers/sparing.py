@@ -21,8 +21,6 @@ _NAME = re.compile(r"(\w+)(?: as (\w+))?")
 
 
 def import_sparingly(sdk: str) -> ModuleType:
-    if _FINDER not in sys.meta_path:
-        sys.meta_path.insert(0, _FINDER)
     return import_module(_PREFIX + sdk)
 
 
@@ -58,4 +56,4 @@ class _OnDemand(SourceFileLoader):
         vars(module)["__getattr__"] = look_up
 
 
-_FINDER = _Finder()
+sys.meta_path.insert(0, _Finder())

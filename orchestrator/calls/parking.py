@@ -1,15 +1,12 @@
-"""Knowing when nothing in a run can advance, and sharing slots among its calls."""
+"""Knowing when nothing in a run can advance."""
 
 import asyncio
-import heapq
-import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from orchestrator.core.records import Pause
 
-Rank = tuple[int, ...]
 ON_A_WORKER = Pause("interrupted", "A worker has it.")  # never stored: a run that waits for this is running
 
 
@@ -20,7 +17,7 @@ class _Parked:
     freed: asyncio.Event
 
 
-class Waits:
+class Parking:
     """Counts the calls that are at work. One that is parked, or queued behind another, is not."""
 
     def __init__(self) -> None:
@@ -68,38 +65,3 @@ class Waits:
     def idle(self) -> Iterator[None]:
         with self.working(-1):
             yield
-
-
-class Slots:
-    """A semaphore that serves the lowest rank first, so that a pipeline finishes early items before it starts more."""
-
-    def __init__(self, count: int) -> None:
-        self._free = count
-        self._queue: list[tuple[Rank, int, asyncio.Future[None]]] = []
-        self._arrivals = itertools.count()
-
-    def try_acquire(self) -> bool:
-        if self._free == 0:
-            return False
-        self._free -= 1
-        return True
-
-    async def acquire(self, rank: Rank = ()) -> None:
-        if self.try_acquire():
-            return
-        granted = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._queue, (rank, next(self._arrivals), granted))
-        try:
-            await granted
-        except asyncio.CancelledError:
-            if not granted.cancelled():
-                self.release()
-            raise
-
-    def release(self) -> None:
-        while self._queue:
-            granted = heapq.heappop(self._queue)[2]
-            if not granted.done():
-                granted.set_result(None)
-                return
-        self._free += 1

@@ -1,0 +1,39 @@
+"""Taking a run's lease when it is due, and handing it on."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from orchestrator.core.events import RunChanged
+from orchestrator.core.records import RunRecord
+from orchestrator.dispatch.host import Host
+from orchestrator.engine import revisions
+from orchestrator.process.locks import Presence
+from orchestrator.store.journal import Journal
+from orchestrator.store.store import Store
+
+
+def is_due(store: Store, run: RunRecord, now: float, me: str | None = None) -> bool:
+    """Whether the run goes on without a person."""
+    if run.state == "queued" and run.waker == me and me:
+        return True
+    if run.state == "running" or (run.state == "queued" and not store.is_awaited(run)):
+        return not store.is_driven(run)
+    return run.pause is not None and run.pause.resumes_at is not None and run.pause.resumes_at <= now
+
+
+@asynccontextmanager
+async def leased(host: Host, run: str, wanted: Callable[[RunRecord], bool]) -> AsyncIterator[Journal | None]:
+    """The run's journal, with whatever a dead driver left cleared up. None if it is driven, or no longer `wanted`."""
+    with host.store.presences.new() as presence:
+        journal = Journal.lease(host.store, run, presence.token, host.clock, wanted)
+        if journal and journal.run.epoch > 1:
+            await revisions.recover(journal, host.folders)
+        yield journal
+
+
+def enqueue(journal: Journal, me: Presence) -> None:
+    """Give up the lease, to be driven next by the holder of that presence."""
+    request = "cancel" if journal.run.request == "cancel" else None
+    with journal.writing():
+        journal.update_run(state="queued", pause=None, failure=None, request=request, owner=None, waker=me.token)
+        journal.emit(RunChanged("queued"))

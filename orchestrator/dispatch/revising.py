@@ -1,0 +1,80 @@
+"""Applying a person's resume, edit or retry to a stopped run, or rehearsing it on a copy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from orchestrator.calls.assigning import withdraw
+from orchestrator.calls.call import Objects
+from orchestrator.calls.runtime import Runtime
+from orchestrator.core.events import Told
+from orchestrator.core.records import RunRecord
+from orchestrator.core.reports import Rehearsal
+from orchestrator.dispatch.host import Host
+from orchestrator.dispatch.leases import enqueue, leased
+from orchestrator.dispatch.plans import Plan
+from orchestrator.engine import revisions
+from orchestrator.engine.compensation import redo_undone
+from orchestrator.engine.drive import Program, rehearse
+from orchestrator.process.locks import Presence
+from orchestrator.store.journal import Journal
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What a person changes about a stopped run, beside its options."""
+
+    edited: bool = False
+    retry: Sequence[str] | None = None
+    fresh: bool = False
+    told: Told | None = None  # a follow-up for the call that is retried
+    rechecked: bool = False  # ctx.check has changed, and with it what the workflow asks
+
+    @property
+    def revises(self) -> bool:
+        return bool(self.edited or self.retry or self.rechecked)
+
+
+async def requeue(host: Host, run: RunRecord, plan: Plan, revision: Revision, me: Presence) -> bool:
+    """Apply a person's resume or retry. False when another process has got to the run first."""
+    async with leased(
+        host, run.id, lambda latest: latest.epoch == run.epoch and not host.store.has_live_jobs(run.id)
+    ) as journal:
+        if journal:
+            await withdraw(journal, "pause", host.clock.now())
+            with journal.writing():
+                if journal.run.request != "cancel":  # or else a cancellation was cut short, and is finished first
+                    _revise(journal, plan, revision, host.clock.now())
+                enqueue(journal, me)
+        return journal is not None
+
+
+async def dry_run(
+    host: Host, run: RunRecord, plan: Plan, revision: Revision | None
+) -> tuple[Rehearsal, dict[str, Objects]]:
+    """Without a `revision` the run is taken as it is. The objects work for as long as the plan stays loaded."""
+    copy = host.store.scratch_copy(run.id)
+    try:
+        journal = Journal(copy, copy.run(run.id), host.clock)
+        if revision:
+            _revise(journal, plan, revision, host.clock.now())
+        runtime = Runtime(journal, host.folders, plan.settings, host.clock, plan.connections, frozenset())
+        return await rehearse(runtime, Program(plan.source, plan.workflow, plan.extensions, plan.loads))
+    finally:
+        copy.database.close()
+
+
+def _revise(journal: Journal, plan: Plan, revision: Revision, now: float) -> None:
+    options = plan.options
+    if options.until and options.until <= now:
+        options = replace(options, until=None)
+    journal.store.add_source(plan.source.digest, plan.source)
+    spread = journal.run.spread and replace(journal.run.spread, settings=plan.settings.of_repository)
+    journal.update_run(options=options, source=plan.source.digest, spread=spread)
+    if revision.told:
+        journal.store.inbox.add_follow_up(journal.run.id, revision.told, now)
+    if revision.retry is None:
+        revisions.reopen_causes(journal)
+    else:
+        revisions.retry_calls(journal, revision.retry, fresh=revision.fresh)
+    if (redo_undone(journal, revised=revision.revises) and not options.in_place) or revision.revises:
+        revisions.revise(journal)
