@@ -3,7 +3,6 @@
 import json
 import re
 import textwrap
-from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
@@ -97,46 +96,75 @@ def _parsed(text: str, lines_above: int) -> Any:
 
 
 def _from_text(text: str) -> list[str]:
-    from markdown_it import MarkdownIt
+    page = _Page(text)
+    return page.section_tasks() or (page.item_tasks() if page.items else page.line_tasks())
 
-    text = re.sub(r"\A---\n(\w[\w -]*:.*\n(?:[ -].*\n)*?)+?---\n", lambda front: "\n" * front[0].count("\n"), text)
-    # Word processors have bullets of their own, and people leave out the dash before a box or the space after it.
-    text = re.sub(rf"^([ \t]*)(?:[•◦▪‣\u2013][ \t]*|-?(?={_BOX}))", r"\1- ", text, flags=re.M)
-    lines = text.split("\n")
-    tokens = (token for token in MarkdownIt().parse(text) if token.level <= 1)
-    blocks = [(t.type.removesuffix("_open"), t.tag, t.map[0], t.map[1]) for t in tokens if t.map]
-    items = [(first, last) for kind, _, first, last in blocks if kind == "list_item"]
-    prose = [n for kind, _, first, last in blocks if kind == "paragraph" for n in range(first, last)]
-    titles = {first: (tag, lines[first].strip("# ")) for kind, tag, first, _ in blocks if kind == "heading"}
-    top = min((tag for tag, _ in titles.values() if tag != "h1"), default=None)
-    sections = list(pairwise([*(first for first, (tag, _) in titles.items() if tag == top), len(lines)]))
-    boxes = any(re.match(_BOX, _item(lines[first:last])) for first, last in items)
-    with_prose = [(first, last) for first, last in sections if any(first < n < last for n in prose)]
-    only_prose = [first for first, last in with_prose if not any(first < n < last for n, _ in items)]
-    if not boxes and (len(with_prose) > 1 or only_prose or not (items or prose)):
-        kept = [(first, last) for first, last in sections if not re.fullmatch(_DONE, titles[first][1])]
-        if tasks := ["\n".join(lines[first:last]).lstrip("# ") for first, last in kept]:
-            return tasks
-    if not items:
-        if table := next((n for n in prose if re.fullmatch(r"[ :|-]*-\s*\|[ :|-]*", lines[n])), None):
+
+class _Page:
+    """Markdown, of which plain text is a case. A span is a range of line numbers."""
+
+    def __init__(self, text: str) -> None:
+        from markdown_it import MarkdownIt
+
+        text = re.sub(r"\A---\n(\w[\w -]*:.*\n(?:[ -].*\n)*?)+?---\n", lambda front: "\n" * front[0].count("\n"), text)
+        # Word processors have bullets of their own, and people leave out the dash before a box or the space after it.
+        text = re.sub(rf"^([ \t]*)(?:[•◦▪‣\u2013][ \t]*|-?(?={_BOX}))", r"\1- ", text, flags=re.M)
+        self._lines = text.split("\n")
+        # A sentence that begins with a tag would open a block of HTML, which hides it and the lines after it.
+        tokens = MarkdownIt().parse(re.sub(r"^<(?!!--|.*>$)", "x", text, flags=re.M))
+        self._blocks = [(t.type.removesuffix("_open"), t.map[0], t.map[1]) for t in tokens if t.map and t.level <= 1]
+        self._levels = {t.map[0]: int(t.tag[1]) for t in tokens if t.map and t.level <= 1 and t.type == "heading_open"}
+        self.items = self._spans("list_item")
+        self._prose = [n for first, last in self._spans("paragraph") for n in range(first, last)]
+        self._has_boxes = any(re.match(_BOX, _item(self._lines[first:last])) for first, last in self.items)
+        self._titles, self._done = self._headings()
+
+    def section_tasks(self) -> list[str]:
+        """Empty, unless its sections hold prose or nothing but their titles."""
+        top = min((level for level in self._levels.values() if level > 1), default=None)
+        bounds = [n for n, level in self._levels.items() if level == top or (level == 1 and n in self._done)]
+        sections = [(a, b) for a, b in pairwise([*bounds, len(self._lines)]) if self._levels[a] == top]
+        with_prose = [(a, b) for a, b in sections if any(a < n < b for n in self._prose)]
+        only_prose = any(not any(a < n < b for n, _ in self.items) for a, b in with_prose)
+        if self._has_boxes or not (len(with_prose) > 1 or only_prose or not (self.items or self._prose)):
+            return []
+        return ["\n".join(self._lines[a:b]).lstrip("# ") for a, b in sections if a not in self._done]
+
+    def line_tasks(self) -> list[str]:
+        if table := next((n for n in self._prose if re.fullmatch(r"[ :|-]*-\s*\|[ :|-]*", self._lines[n])), None):
             raise UsageError(f"Line {table} of the task list begins a table.", _AS_LIST)
-        return [lines[n] for kind, _, a, b in blocks if kind in ("paragraph", "code_block") for n in range(a, b)]
-    if not boxes and len(prose) > len(items) and not titles:
-        raise UsageError(f"Line {prose[0] + 1} of the task list is no list item, and others are.", _AS_LIST)
-    fences = {first: last for kind, _, first, last in blocks if kind == "fence"}
-    starts, found = list(titles), []
-    for first, last in items:
-        title = titles[starts[above - 1]][1] if (above := bisect(starts, first)) else ""
-        item = _item(lines[first:last])
-        if last in fences and (lines[last - 1] or item.endswith(":")):
-            item = "\n".join([item, *lines[last : fences[last]]])
-        if re.match(r"\[[xX]\](\s|$)|~~.*~~$", item):
-            found += [(title, task) for task in re.findall(r"^\s*[-*+] \[ \] (.*)", item, re.M)]
-        elif re.match(r"\[ ?\]", item) or not re.fullmatch(_DONE, title):
-            found.append((title, re.sub(rf"\A{_BOX}", "", item)))
-    # The same words under two headings are two tasks.
-    counts = Counter(task for _, task in set(found))
-    return [f"{title}: {task}" if counts[task] > 1 and title else task for title, task in found]
+        numbers = (n for first, last in self._spans("paragraph", "code_block") for n in range(first, last))
+        return [self._lines[n] for n in numbers if n not in self._done]
+
+    def item_tasks(self) -> list[str]:
+        if not self._has_boxes and len(self._prose) > len(self.items) and not self._levels:
+            raise UsageError(f"Line {self._prose[0] + 1} of the task list is no list item, and others are.", _AS_LIST)
+        lines, fences, found = self._lines, dict(self._spans("fence")), []
+        for first, last in self.items:
+            title, item = self._titles[first], _item(lines[first:last])
+            if last in fences and (lines[last - 1] or item.endswith(":")):
+                item = "\n".join([item, *lines[last : fences[last]]])
+            if re.match(r"\[[xX]\](\s|$)|~~.*~~$", item):
+                found += [(title, task) for task in re.findall(r"^\s*[-*+] \[ \] (.*)", item, re.M)]
+            elif re.match(r"\[ ?\]", item) or first not in self._done:
+                found.append((title, re.sub(rf"\A{_BOX}", "", item)))
+        # The same words under two headings are two tasks.
+        counts = Counter(task for _, task in set(found))
+        return [f"{title}: {task}" if counts[task] > 1 and title else task for title, task in found]
+
+    def _spans(self, *kinds: str) -> list[tuple[int, int]]:
+        return [(first, last) for kind, first, last in self._blocks if kind in kinds]
+
+    def _headings(self) -> tuple[list[str], set[int]]:
+        """The nearest title above each line, and the lines that are under one such as Done, at any depth."""
+        titles, done, above = list[str](), set[int](), {0: ""}
+        for number, line in enumerate(self._lines):
+            if level := self._levels.get(number):
+                above = {outer: title for outer, title in above.items() if outer < level} | {level: line.strip("# ")}
+            titles.append(above[max(above)])
+            if any(re.fullmatch(_DONE, title) for title in above.values()):
+                done.add(number)
+        return titles, done
 
 
 def _item(lines: list[str]) -> str:
