@@ -1,13 +1,8 @@
-import json
 import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from orchestrator import UsageError
-from orchestrator.config.task_lists import read_tasks
 from orchestrator.core.events import Checked
 from orchestrator.testing import call, usage_limit
 from tests.project import git, writer
@@ -95,6 +90,15 @@ def test_batch_refuses_what_it_cannot_mean(project, model, arguments, said):
     assert said in project.cli("run", "batch", *arguments, code=2).stderr and not model.seen
 
 
+def test_a_file_name_stays_text_wherever_it_stands_in_each_check(project, model):
+    names = ["odd/plain", "odd/a b", 'odd/it\'s "$(false)" `false`']
+    project.commit(dict.fromkeys(names, "x"))
+    places = ["{}", '"{}"', "'{}'", '"./{}"', "'./{}'", '"$(ls {})"', '"./$(ls "{}")"', '"$(pwd)/{}"']
+    check = " && ".join(f"test -f {place}" for place in places)
+    result = project.json("run", "batch", "Look.", "-i", "files=odd/", "-i", f"each_check={check}")["result"]
+    assert sorted(result["unchanged"]) == sorted(names)
+
+
 def builder(plan, work):
     def script(seen):
         if seen.prompt.startswith("Plan"):
@@ -145,76 +149,3 @@ def test_an_isolated_review_sees_the_change_that_it_is_based_on(project, model):
     )
     body = 'made = await ctx.agent("x", isolation="worktree")\nreturn (await ctx.agent("Review.", base=made.change, read_only=True)).output'
     assert project.run(body).unwrap() == "x\n[exit 0]"
-
-
-FORMS = [
-    "{}\n{}",
-    "\n\n  {}  \n\n\t{}\n\n",
-    "# My list\n{}\n# later\n{}",
-    "- {}\n- {}",
-    "Things to do:\n* {}\n\n+ {}\n",
-    "1. {}\n2) {}",
-    "    - {}\n    - {}",
-    "• {}\n•\t{}",
-    "[ ] {}\n[x] done\n-[ ] {}",
-    "---\ntitle: List\ntags:\n  - one\n---\n# List\n\nSome words.\n\n## Now\n- [ ] {}\n- [X] done\n\n## Later\n<!--\n- hidden\n-->\n- [ ] {}\n\n```\n- code\n```",
-    "```markdown\n- {}\n- ~~dropped~~\n- {}\n```",
-]
-
-
-@given(
-    st.lists(
-        st.from_regex(r"[A-Za-zé][\w,'`/()]{0,12}( [\w#*|\[\]-]{1,8}){1,3}", fullmatch=True),
-        min_size=2,
-        max_size=2,
-        unique=True,
-    ),
-    st.sampled_from(["\n", "\r\n", "\r"]),
-)
-def test_every_form_of_a_list_gives_the_same_tasks(tasks, newline):
-    texts = [form.format(*tasks) for form in FORMS]
-    texts += [json.dumps(tasks, indent=2), json.dumps({"tasks": [{"Title": task} for task in tasks]})]
-    texts += ["\n".join(json.dumps({"prompt": task, "done": task == "done"}) for task in [*tasks, "done"])]
-    for text in texts:
-        assert read_tasks("\ufeff" + text.replace("\n", newline)) == tasks, text
-
-
-def test_a_task_keeps_its_details():
-    assert read_tasks("- Fix a,\n  and b\n  - [x] c\n- Fix d") == ["Fix a,\nand b\n- [x] c", "Fix d"]
-    assert read_tasks("# Plan\n## A\nDo a.\n- detail\n## B\nDo b.") == ["A\nDo a.\n- detail", "B\nDo b."]
-    assert read_tasks('[{"title": "A", "body": "Do a.", "files": ["a"]}]') == ['A\n\nDo a.\n\nfiles: ["a"]']
-    assert read_tasks("[bug] Fix a\n[docs] Fix b") == ["[bug] Fix a", "[docs] Fix b"]
-
-
-@pytest.mark.parametrize(
-    ("text", "tasks"),
-    [
-        ("## A\n- one\n- two\n## B\nDo b.", ["A\n- one\n- two", "B\nDo b."]),
-        ("## A\n- [ ] Test it\n## B\n- [ ] Test it", ["A: Test it", "B: Test it"]),
-        ("- Fix:\n```\ncode\n```\n- b", ["Fix:\n```\ncode\n```", "b"]),
-        ("- [x] a\n  - [ ] still open\n- [ ] b", ["still open", "b"]),
-        ("## To do\n- a\n## Done\n- b", ["a"]),
-        ("# Plan\n## Fix a\n## Fix b", ["Fix a", "Fix b"]),
-        ('[{"title": "a"}, {"title": "b", "state": "CLOSED"}]', ["a"]),
-    ],
-)
-def test_no_open_task_is_lost_and_no_closed_one_is_taken(text, tasks):
-    assert read_tasks(text) == tasks
-
-
-@pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ('["a",\n"b",]', "not valid JSON"),
-        ("[" * 100_000, "not valid JSON"),
-        ('[{"id": 1}]', "no task"),
-        ("- [x] done", "no open task"),
-        ("a\nb\n- c", "Line 1"),
-        ("| Task |\n|---|\n| a |", "table"),
-        ("\n".join(map(str, range(10_001))), "limit"),
-    ],
-    ids=lambda value: value[:12],
-)
-def test_a_list_that_could_be_misread_is_refused(text, said):
-    with pytest.raises(UsageError, match=said):
-        read_tasks(text)

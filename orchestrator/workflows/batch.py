@@ -7,7 +7,17 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from orchestrator import CallFailed, Context, ParallelFailed, TaskList, UsageError, render, workflow
+from orchestrator import (
+    AgentResult,
+    CallFailed,
+    Context,
+    ParallelFailed,
+    Settled,
+    TaskList,
+    UsageError,
+    render,
+    workflow,
+)
 
 WAVE = 32  # items that are merged together, so that one run of the check serves many
 
@@ -33,24 +43,26 @@ async def batch(
     if bool(files) == bool(tasks) or (files and not prompt.strip()):
         raise UsageError("batch takes either a prompt with -i files=GLOB, or -i tasks=@FILE.")
     items = list(tasks) or await ctx.files(*files)
-    if unmatched := [g for g in files if not items or not (g in items or g[:1] == "!" or await ctx.files(g))]:
+    # A glob that matches nothing is a slip, even if others do.
+    globs = [glob for glob in files if glob not in items and not glob.startswith("!")]
+    if unmatched := [glob for glob in globs if not await ctx.files(glob)] if items else files:
         raise UsageError(f"No file of the repository matches {', '.join(unmatched)}. Globs start at its root.")
     await ctx.expect(len(items))
     ctx.progress.count("items", 0, total=len(items))
     report: dict[str, Any] = {"merged": [], "unchanged": [], "failed": []}
     errors: list[CallFailed] = []
 
-    async def work(item: str) -> Any:
+    async def work(item: str) -> AgentResult[str]:
         return await ctx.agent(
             render("batch_item.md", prompt=prompt.strip(), item=item, is_file=bool(files)),
             label=item.partition("\n")[0],
             isolation="worktree",
-            check=each_check and re.sub(r"""(["']?)\{\}\1""", lambda _: shlex.quote(item), each_check),
+            check=each_check and _filled(each_check, item),
         )
 
-    async def merge(item: str, done: Any) -> tuple[str, Any]:
+    async def merge(item: str, done: Settled[AgentResult[str]]) -> tuple[str, Any]:
         try:
-            if done.error:
+            if done.ok is False:
                 raise done.error
             if done.value.change:
                 await ctx.merge(done.value.change, check=check or ctx.check, repairs=repairs)
@@ -70,3 +82,15 @@ async def batch(
     if len(errors) == len(items):
         raise ParallelFailed(errors, len(items))
     return report
+
+
+def _filled(command: str, item: str) -> str:
+    """With the item for each {}. Any but a plain word goes in a variable, which no quoting around it can make code."""
+    if (word := shlex.quote(item)) == item:
+        return command.replace("{}", item)
+
+    def fill(part: re.Match[str]) -> str:
+        # The second form is one word both inside and outside double quotes.
+        return part[0].replace("{}", """'"$batch_item"'""" if part[0][0] == "'" else '${batch_item+"$batch_item"}')
+
+    return f"batch_item={word}; " + re.sub(r"""\{\}|\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", fill, command)

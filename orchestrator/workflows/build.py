@@ -16,6 +16,7 @@ class Task(BaseModel):
 
 
 class Plan(BaseModel):
+    # Fewer than `ctx.parallel` has under way, or tasks that wait could keep out the one that they wait for.
     tasks: Annotated[list[Task], Field(min_length=1, max_length=60)]
 
     @model_validator(mode="after")
@@ -42,9 +43,8 @@ async def build(ctx: Context, goal: Annotated[str, Field(pattern=r"\S")], check:
     check = check or ctx.check
     await ctx.expect(3)
     ctx.phase("Plan")
-    plan = (
-        await ctx.agent(render("plan.md", goal=goal, check=check), label="plan", read_only=True, schema=Plan)
-    ).output
+    question = render("plan.md", goal=goal, check=check)
+    plan = (await ctx.agent(question, label="plan", read_only=True, schema=Plan)).output
     await ctx.expect(len(plan.tasks) + 2)
 
     ctx.phase("Build")
