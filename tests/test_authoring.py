@@ -1,6 +1,7 @@
 import asyncio
 import re
 import sys
+import textwrap
 import time
 
 import pytest
@@ -85,6 +86,12 @@ def test_writing_pauses_and_resumes_like_any_run(project, model):
         ("who])", "who], timout=3)", "line 7: ctx.sh has no option 'timout'. Did you mean 'timeout'?"),
         ('["basename", who]', "", "missing a required argument: 'command'"),
         ("return (", "ctx.agent('x'); (", "ctx.agent must be awaited"),
+        ("@workflow", "@workflow()", "without parentheses"),
+        ("who])", 'who], isolation="own")', "line 7: ctx.sh: isolation: Input should be 'shared' or 'worktree'"),
+        ("who])", 'who], timeout="1h", **{})', "ctx.sh: timeout: "),
+        ("return (", "await ctx.sleep('1h'); (", "ctx.sleep: duration: "),
+        ("return (", "await ctx.agent(who, schema={'type': 'object'}); (", "ctx.agent: schema: "),
+        ("return (", "await ctx.agent(who, tools=['edit'], read_only=True); (", "is not for read-only calls"),
         ("return (", "await ctx.log('x'); (", "ctx.log cannot be awaited"),
         ("Context, workflow", "Context, workflow, Agent", "orchestrator has no 'Agent'"),
         ("Context, workflow", "workflow", "line 5: the name 'Context' is not defined"),
@@ -100,6 +107,48 @@ def test_writing_pauses_and_resumes_like_any_run(project, model):
 def test_a_problem_is_found_by_reading(old, new, problem):
     [found] = Client.lint_workflow(GOOD.replace(old, new))
     assert problem in found
+
+
+def with_body(body):
+    return GOOD.rpartition("    return")[0] + textwrap.indent(body, "    ")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return ctx.agent(who)",
+        "return await ctx.agent(who).output",
+        "done = ctx.agent(who)",
+        "done = ctx.agent(who)\nprint(done)\nreturn done.output",
+        "done = await ctx.agent(who)\ndone = ctx.agent(who, label=done.output)",
+        "for file in ctx.files('*'): pass",
+        "files: list[str] = ctx.files('*')\nawait ctx.parallel(ctx.agent(file) for file in files)",
+        "if not ctx.approval('go'): return",
+        "a, b = ctx.parallel(ctx.agent(each) for each in who)",
+        "await ctx.approval('go', change=ctx.change())",
+        "ctx.log(f'{len(ctx.files(who))}')",
+    ],
+)
+def test_a_missing_await_is_found(body):
+    [found] = Client.lint_workflow(with_body(body))
+    assert found.endswith("must be awaited.")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "later = ctx.agent(who)\nreturn (await later).output",
+        "done = ctx.agent(who)\ndone = await done\nreturn done.output",
+        "a = ctx.agent(who)\nawait ctx.parallel([a, ctx.sh(who)])",
+        "import asyncio\nawait asyncio.gather(ctx.agent(who), asyncio.create_task(ctx.sh(who)))",
+        "def stage(item):\n    return ctx.agent(item)\nawait ctx.pipeline(who, stage, lambda done: ctx.merge(done.change))",
+        "await (ctx.agent(who) if who else ctx.sh('true', env=None))",
+        "await ctx.agent(who, queue='gpu', base=who, tools=['read', len])\nawait ctx.land(check=False)",
+        "await ctx.step('add', max, 1, 2, retries=1)\nawait ctx.workflow('task', prompt='x', isolation='own')",
+    ],
+)
+def test_a_sound_call_is_not_taken_for_a_problem(body):
+    assert Client.lint_workflow(with_body(body)) == []
 
 
 def test_an_import_is_judged_without_importing(tmp_path, monkeypatch):
@@ -129,3 +178,8 @@ def test_show_reads_inputs_from_the_source(project):
         ("c", "str | None", "None"),
     ]
     assert (found.name, found.description, found.mermaid) == ("flow", "Does it.", None)
+
+
+def test_show_spells_out_the_aliases_of_types(project):
+    usage = project.client.show_workflow("diagnose").usage
+    assert "symptom=<str>" in usage and "format=<Literal['markdown', 'json', 'sarif']>" in usage

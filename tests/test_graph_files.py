@@ -42,6 +42,8 @@ MISTAKES = {
     f"{ONE}    next: [{{if: 'true'}}]": "4: each branch needs `to:`",
     f"{ONE}    next: [{{if: '${{{{ 1 }}}} == 2', to: []}}]": "4: if must be one expression",
     f"{ONE}    repairs: many": "4: repairs: Input should be a valid integer",
+    f"{ONE}    queue: gpu\n    label: x": "4: Only a call with isolation",
+    f"{ONE}    tools: [write]\n    read_only: yes": "4: the tool 'write' is not for read-only calls",
     f"{ONE}    timeout: soon": "4: timeout: ",
     f"{ONE}    tools: [raed]": "4: the tool 'raed' is unknown. Did you mean 'read'?",
     f"{ONE}    schema: {{n: itn}}": "4: 'itn' is not a type. Did you mean 'int'?",
@@ -76,6 +78,19 @@ def test_a_mistake_is_refused_quickly_with_its_line(text):
     with pytest.raises(UsageError) as refused:
         read_graph("g.yaml", text, None)
     assert refused.value.message.startswith(f"g.yaml:{MISTAKES[text]}") and time.process_time() < began + 2
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "queue: gpu, isolation: worktree",
+        "queue: gpu, base: '${{ inputs.ref }}'",
+        "isolation: shared, base: main, read_only: yes",
+    ],
+)
+def test_options_that_go_together_do_so_in_any_order(keys):
+    graph = read_graph("g.yaml", f"inputs: {{ref: str}}\nnodes:\n  a: {{agent: x, {keys}}}", None)
+    assert len(graph.nodes["a"].options) == keys.count(",") + 1
 
 
 def test_a_no_break_space_is_named():

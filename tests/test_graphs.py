@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from orchestrator import UsageError
+from orchestrator import OrchestratorError, UsageError
 from orchestrator.testing import call, error, usage_limit
 from tests.project import ROOT, wait_until, writer
 from tests.test_docs import blocks
@@ -250,6 +250,52 @@ def test_what_a_late_node_lacks_is_found_before_anything_is_spent(project, model
     with pytest.raises(UsageError, match=problem):
         run(project, graph(project, f"nodes:\n  first: {{agent: x, next: late}}\n  late: {node}"))
     assert not model.seen and project.client.list() == []
+
+
+@pytest.mark.parametrize(
+    ("node", "problem"),
+    [
+        ("{workflow: best-of, with: {prompt: x, n: many}}", "flow.yaml:3: the input 'n' of best-of does not fit"),
+        ("{workflow: sum.yaml, with: {terms: [1, two]}}", "flow.yaml:3: the input 'terms' of sum.yaml does not fit"),
+        ("{workflow: sum.yaml, with: {terms: '[1,'}}", "flow.yaml:3: The input 'terms' is not valid JSON"),
+        ("{workflow: outer.yaml}", "outer.yaml:2: the input 'prompt' of task does not fit"),
+        ("{workflow: flow.yaml}", "flow.yaml:3: the calls flow.yaml -> flow.yaml never end"),
+        ("{workflow: back.yaml}", "back.yaml:3: the calls flow.yaml -> back.yaml -> flow.yaml never end"),
+    ],
+)
+def test_a_childs_wrong_input_and_endless_calls_are_found_before_anything_is_spent(project, model, node, problem):
+    graph(project, "inputs: {terms: [int]}\nnodes:\n  only: {agent: x}", "sum.yaml")
+    graph(project, "nodes:\n  only: {workflow: task, with: {prompt: ' '}}", "outer.yaml")
+    either = (
+        "  a: {agent: x, next: [{if: 'true', to: b}, {to: c}]}\n  b: {workflow: flow.yaml}\n  c: {agent: y, next: b}"
+    )
+    graph(project, f"nodes:\n{either}", "back.yaml")
+    path = graph(project, f"nodes:\n  first: {{agent: x, next: late}}\n  late: {node}")
+    with pytest.raises(OrchestratorError, match=problem):
+        run(project, path).unwrap()
+    assert not model.seen
+
+
+@pytest.mark.parametrize(
+    ("first", "again"),
+    [
+        ("command: 'true', next: [{if: inputs.n > 0, to: again}]", ""),
+        ("command: 'test ${{ inputs.n }} != 0', next: again, on_error: []", ""),
+        ("command: 'test ${{ inputs.n }} != 0', next: again", "on_error: []"),
+        ("command: 'true', next: again", "for_each: 'range(inputs.n)[:1]'"),
+    ],
+)
+def test_a_graph_may_call_itself_if_it_has_a_way_to_end(project, first, again):
+    child = "workflow: flow.yaml, with: {n: '${{ inputs.n - 1 }}'}"
+    path = graph(project, f"inputs: {{n: int}}\nnodes:\n  first: {{{first}}}\n  again: {{{child}, {again}}}")
+    done = run(project, path, {"n": 2})
+    assert done.state == "completed" and len(done.calls) == 3
+
+
+def test_a_set_reads_the_same_in_every_process(project):
+    child = project.flow("return [set('zebrafish'), {10, 2}]")
+    path = graph(project, f"nodes:\n  child: {{workflow: {child}}}\noutput: ${{{{ nodes.child.output }}}}")
+    assert run(project, path).unwrap() == [sorted("zebrafish"), [2, 10]]
 
 
 def test_the_command_line_draws_a_graph_and_refuses_a_bad_one(project):

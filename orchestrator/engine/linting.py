@@ -7,17 +7,24 @@ import inspect
 import symtable
 import sys
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import get_args
 
 from orchestrator.core.text import printable, suggest
 from orchestrator.engine.context import Context
+from orchestrator.engine.literals import PLACING, misfit
 from orchestrator.engine.outline import is_workflow
 
 MAX_CHARACTERS = 100_000
 Problems = Iterator[tuple[int, str]]  # each with its line
+_Parents = Mapping[ast.AST, ast.AST]
+# Where an expression's value is dropped, or is needed there and then.
+_DROPS_OR_READS = (ast.Expr, ast.Attribute, ast.Subscript, ast.Starred, ast.FormattedValue)
+_OPERATES = (ast.UnaryOp, ast.BinOp, ast.Compare)
+_READERS = {"len", "list", "set", "tuple", "sorted", "enumerate", "str", "bool", "any", "all", "sum"}
 
 
 def problems_of(text: str, exports: Collection[str]) -> list[str]:
@@ -52,8 +59,11 @@ def _in_code(text: str, exports: Collection[str]) -> Problems:
             yield function.lineno, "the workflow has no docstring."
         if not function.args.args or function.args.vararg or function.args.kwarg:
             yield function.lineno, "the workflow takes ctx and then named inputs, with no *args or **kwargs."
+        if any(isinstance(each, ast.Call) and ast.unparse(each.func) == "workflow" for each in function.decorator_list):
+            yield function.lineno, "write @workflow without parentheses."
+    parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
     for node in ast.walk(tree):
-        for problem in (*_in_import(node, exports), *_in_use_of_context(node, names)):
+        for problem in (*_in_import(node, exports), *_in_use_of_context(node, names, parents)):
             yield getattr(node, "lineno", 1), problem
     yield from _undefined(text, tree)
 
@@ -82,33 +92,80 @@ def _is_installed(module: str) -> bool:
     return spec is not None
 
 
-def _in_use_of_context(node: ast.AST, names: set[str]) -> Iterator[str]:
-    def member(of: ast.AST) -> str:
-        return of.attr if isinstance(of, ast.Attribute) and getattr(of.value, "id", None) in names else ""
+def _member(node: ast.AST, names: Collection[str]) -> str:
+    """NAME, if it is `ctx.NAME`."""
+    return node.attr if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in names else ""
 
-    if (name := member(node)) and name not in _MEMBERS:
+
+def _in_use_of_context(node: ast.AST, names: Collection[str], parents: _Parents) -> Iterator[str]:
+    if (name := _member(node, names)) and name not in _MEMBERS:
         yield f"ctx has no '{name}'. {suggest(name, _MEMBERS)}"
-    if isinstance(node, ast.Call) and (name := member(node.func)) in _METHODS:
+    if isinstance(node, ast.Call) and (name := _member(node.func, names)) in _METHODS:
         yield from _in_arguments(node, name)
-    if isinstance(node, ast.Expr | ast.Await) and isinstance(node.value, ast.Call):
-        name, awaited = member(node.value.func), isinstance(node, ast.Await)
-        if name in _METHODS and inspect.iscoroutinefunction(_METHODS[name]) != awaited:
-            yield f"ctx.{name} {'cannot' if awaited else 'must'} be awaited."
+        if not inspect.iscoroutinefunction(_METHODS[name]):
+            if isinstance(parents[node], ast.Await):
+                yield f"ctx.{name} cannot be awaited."
+        elif _lacks_await(node, names, parents):
+            yield f"ctx.{name} must be awaited."
+
+
+def _lacks_await(call: ast.Call, names: Collection[str], parents: _Parents) -> bool:
+    """One that is put in a list or given to a function may be awaited elsewhere, and gets the benefit of the doubt."""
+    match parents[call]:
+        case ast.Assign(targets=[ast.Name(id=variable)]) | ast.AnnAssign(target=ast.Name(id=variable)):
+            scope = ast.walk(_scope(call, parents))
+            mentions = [each for each in scope if isinstance(each, ast.Name) and each.id == variable]
+            reads = [_is_taken_for_result(each, names, parents) for each in mentions if isinstance(each.ctx, ast.Load)]
+            is_set_once = len(mentions) == len(reads) + 1
+            return all(reads) or (is_set_once and any(reads))
+    return _is_taken_for_result(call, names, parents)
+
+
+def _is_taken_for_result(node: ast.AST, names: Collection[str], parents: _Parents) -> bool:
+    parent = parents[node]
+    match parents[parent] if isinstance(parent, ast.keyword) else parent:
+        case ast.If(test=used) | ast.While(test=used) | ast.IfExp(test=used) | ast.Assert(test=used):
+            return used is node
+        case ast.For(iter=used) | ast.comprehension(iter=used):
+            return used is node
+        case ast.Assign(targets=[ast.Tuple()]):
+            return True
+        case ast.Return():
+            return isinstance(_scope(node, parents), ast.AsyncFunctionDef)
+        case ast.Call(func=function):
+            return bool(_member(function, names)) or getattr(function, "id", None) in _READERS
+    return isinstance(parent, (*_DROPS_OR_READS, *_OPERATES))
+
+
+def _scope(node: ast.AST, parents: _Parents) -> ast.AST:
+    while not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Module):
+        node = parents[node]
+    return node
 
 
 def _in_arguments(call: ast.Call, method: str) -> Iterator[str]:
     signature = inspect.signature(_METHODS[method])
-    known, given = set(signature.parameters) - {"self"}, [word.arg for word in call.keywords if word.arg]
+    known, given = set(signature.parameters) - {"self"}, {word.arg: word.value for word in call.keywords if word.arg}
     for rest in (each for each in signature.parameters.values() if each.kind is each.VAR_KEYWORD):
         options = get_args(rest.annotation)
         known = known - {rest.name} | set(options[0].__annotations__ if options else given)
     if unknown := [name for name in given if name not in known]:
         yield from (f"ctx.{method} has no option '{name}'. {suggest(name, known)}" for name in unknown)
-    elif len(given) == len(call.keywords) and not any(isinstance(each, ast.Starred) for each in call.args):
+        return
+    is_whole = len(given) == len(call.keywords) and not any(isinstance(each, ast.Starred) for each in call.args)
+    if is_whole:
         try:
-            signature.bind(None, *call.args, **dict.fromkeys(given))
+            signature.bind(None, *call.args, **given)
         except TypeError as error:
             yield f"ctx.{method}: {error}."
+            return
+        given |= zip(list(signature.parameters)[1:], call.args, strict=False)
+    literal = {}
+    for name, value in given.items():
+        with suppress(ValueError, TypeError):
+            literal[name] = ast.literal_eval(value)
+    if found := misfit(method, literal, given.keys() - literal.keys() if is_whole else PLACING):
+        yield found[1].message
 
 
 def _undefined(text: str, tree: ast.Module) -> Problems:

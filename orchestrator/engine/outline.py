@@ -1,7 +1,9 @@
 """A workflow's name, description and inputs, read from its source. None of it is run."""
 
 import ast
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeGuard
@@ -49,7 +51,8 @@ def outline(source: Source) -> Outline:
         ]
         return Outline(source.entry, source.path, graph.description, inputs, mermaid(graph))
     function = workflow_function(source)
-    return Outline(function.name, source.path, ast.get_docstring(function) or "", _parameters(function.args))
+    inputs = _parameters(function.args, _aliases(source))
+    return Outline(function.name, source.path, ast.get_docstring(function) or "", inputs)
 
 
 def workflow_function(source: Source) -> ast.AsyncFunctionDef:
@@ -65,26 +68,47 @@ def is_workflow(node: ast.AST) -> TypeGuard[ast.AsyncFunctionDef]:
     return isinstance(node, ast.AsyncFunctionDef) and any("workflow" in ast.unparse(d) for d in node.decorator_list)
 
 
-def _parameters(declared: ast.arguments) -> list[Parameter]:
+def _aliases(source: Source) -> dict[str, ast.expr]:
+    """Such as `Format = Literal[…]`, whose name would not tell a user what to give."""
+    found = [
+        (ast.unparse(node.targets[0]), node.value)
+        for file in source.modules.values()
+        for node in parse(*file).body
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Subscript)
+    ]
+    counts = Counter(name for name, _ in found)
+    return {name: value for name, value in found if counts[name] == 1}
+
+
+def _parameters(declared: ast.arguments, aliases: Mapping[str, ast.expr]) -> list[Parameter]:
     positional = [*declared.posonlyargs, *declared.args]
     defaults = [*[None] * (len(positional) - len(declared.defaults)), *declared.defaults, *declared.kw_defaults]
     pairs = list(zip([*positional, *declared.kwonlyargs], defaults, strict=True))[1:]
-    return [Parameter(each.arg, _type(each, default), _text(default)) for each, default in pairs]
+    return [Parameter(each.arg, _type(each, default, aliases), _text(default)) for each, default in pairs]
 
 
 def _text(default: ast.expr | None) -> str | None:
     return ast.unparse(default) if default else None
 
 
-def _type(parameter: ast.arg, default: ast.expr | None) -> str:
+def _type(parameter: ast.arg, default: ast.expr | None, aliases: Mapping[str, ast.expr]) -> str:
     if isinstance(written := parameter.annotation, ast.Constant):
         return str(written.value)
     if written:
-        return ast.unparse(_WithoutMetadata().visit(written))
+        return ast.unparse(_SpelledOut(aliases).visit(written))
     return type(default.value).__name__ if isinstance(default, ast.Constant) and default.value is not None else "Any"
 
 
-class _WithoutMetadata(ast.NodeTransformer):
+class _SpelledOut(ast.NodeTransformer):
+    """A type with its aliases written out, and without its metadata."""
+
+    def __init__(self, aliases: Mapping[str, ast.expr]) -> None:
+        self._aliases = dict(aliases)
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        # Each is written out once, so aliases of each other neither loop nor multiply.
+        return self.visit(deepcopy(self._aliases.pop(node.id))) if node.id in self._aliases else node
+
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         if ast.unparse(node.value).endswith("Annotated") and isinstance(node.slice, ast.Tuple) and node.slice.elts:
             return self.visit(node.slice.elts[0])

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MappingView, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -168,6 +168,9 @@ def as_data(value: Any) -> Any:
         return value
     if isinstance(value, Mapping):
         return {key: as_data(each) for key, each in value.items()}
+    if isinstance(value, Set) and not isinstance(value, MappingView):
+        # Each process lists it in another order, and a prompt that differs on replay is paid for again.
+        return sorted(map(as_data, value), key=lambda each: (0, each) if isinstance(each, int) else (1, as_words(each)))
     if isinstance(value, Iterable) and not hasattr(value, "model_dump"):
         return list(map(as_data, value))
     if callable(value):

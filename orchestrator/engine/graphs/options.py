@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.core.errors import UsageError
-from orchestrator.core.specs import NO_CHANGE
 from orchestrator.core.times import read_duration
-from orchestrator.engine import arguments
 from orchestrator.engine.graphs.document import Place
-from orchestrator.engine.graphs.expressions import Names, Tree, evaluate, expressions_in
+from orchestrator.engine.graphs.expressions import Names, Template, Tree, evaluate, expressions_in
 from orchestrator.engine.graphs.graph import Kind, Node
-from orchestrator.engine.options import AGENT, APPROVAL, CALL, PLACE
-from orchestrator.engine.values import Change
+from orchestrator.engine.literals import misfit
+from orchestrator.engine.options import AGENT, APPROVAL, CALL, NAMING, PLACE
+from orchestrator.engine.workflow import Typed
 
 _FLOW = ("next", "max_visits")
 _WORK = (*_FLOW, "for_each", "on_error")
@@ -23,12 +22,12 @@ OWN_KEYS: dict[Kind, tuple[str, ...]] = {
     "workflow": (*_WORK, "with"),
     "merge": (*_WORK, "check"),
 }
-OPTIONS: dict[Kind, dict[str, Any]] = {
-    "agent": AGENT,
-    "command": PLACE | {"must_pass": True, "env": {}, "network": False},
-    "approval": {name: value for name, value in APPROVAL.items() if name != "question"},
-    "workflow": {},
-    "merge": CALL | {"repairs": 0, "profile": None},
+OPTIONS: dict[Kind, tuple[str, ...]] = {
+    "agent": tuple(AGENT),
+    "command": (*PLACE, "must_pass", "env", "network"),
+    "approval": tuple(name for name in APPROVAL if name != "question"),
+    "workflow": (),
+    "merge": (*CALL, "repairs", "profile"),
 }
 
 
@@ -45,35 +44,23 @@ def options_of(trees: Mapping[str, Tree], names: Names) -> dict[str, Any]:
     return options
 
 
+def as_input(tree: Tree, names: Names) -> Any:
+    """For a child workflow. A literal is read by the input's type, as on the command line."""
+    return Typed([tree.text]) if isinstance(tree, Template) and not expressions_in(tree) else evaluate(tree, names)
+
+
 def check_options(node: Node) -> None:
-    """They are added one at a time, to find the line of the one that does not fit."""
     if node.kind == "workflow":
         return
-    given = OPTIONS[node.kind].copy()
-    for name, value in literal_options(node).items():
-        if name in ("label", "phase", "key") and not isinstance(value, str):
-            raise node.places[name].error(f"{name} must be text.")
-        given[name] = value
-        try:
-            _build_spec(node.kind, given)
-        except UsageError as error:
-            raise located(error, node.places[name]) from None
+    literal = literal_options(node)
+    for name in (name for name in NAMING if not isinstance(literal.get(name, ""), str)):
+        raise node.places[name].error(f"{name} must be text.")
+    if found := misfit("sh" if node.kind == "command" else node.kind, literal, node.places.keys() - literal.keys()):
+        name, error = found
+        raise located(error, node.places[name])
 
 
 def located(error: UsageError, place: Place) -> UsageError:
     """An error of `ctx`'s, for somebody who has never met `ctx`."""
     message = error.message.partition(": ")[2] if error.message.startswith("ctx.") else error.message
     return place.error(message, *error.hints)
-
-
-def _build_spec(kind: Kind, given: dict[str, Any]) -> None:
-    match kind:
-        case "agent":
-            arguments.agent_spec(None, given | {"prompt": "any"})
-        case "command":
-            arguments.command_spec(given | {"command": "any"})
-        case "approval":
-            arguments.wait_fields("approval", given | {"name": "any", "question": None, "timeout": None})
-        case "merge":
-            no_mirror: Any = None
-            arguments.merge_spec(given | {"change": Change(NO_CHANGE, "", no_mirror), "check": None})

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
-from orchestrator.engine.graphs.graph import Graph
+from orchestrator.engine.graphs.graph import Graph, Node
 
 Edges = Mapping[str, Sequence[str]]
 
@@ -53,6 +53,23 @@ def arrange(edges: Edges, start: str) -> list[Part]:
             body = arrange({name: [to for to in edges[name] if to in members and to != head] for name in members}, head)
         parts.append(Part(head, members, frozenset(each for name in members for each in sources[name]) - members, body))
     return parts
+
+
+def can_end(graph: Graph, *, avoiding: Collection[str]) -> bool:
+    """Whether some outcome of its conditions and handled failures ends every branch, and visits none of those nodes."""
+    ending: set[str] = set()
+
+    def ends(node: Node) -> bool:
+        ways = [branch.targets for branch in node.branches]
+        if all(branch.condition for branch in node.branches):
+            ways.append([])
+        if node.otherwise is not None:
+            ways.append(node.otherwise)
+        return any(all(target.text in ending for target in targets) for targets in ways)
+
+    while more := {name for name in graph.nodes.keys() - ending - {*avoiding} if ends(graph.nodes[name])}:
+        ending |= more
+    return graph.start in ending
 
 
 def check_structure(graph: Graph) -> None:

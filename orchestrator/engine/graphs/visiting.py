@@ -10,11 +10,10 @@ from orchestrator.core.text import one_line
 from orchestrator.engine.context import Context
 from orchestrator.engine.graphs.commands import Command
 from orchestrator.engine.graphs.document import GraphError
-from orchestrator.engine.graphs.expressions import Names, Template, Tree, as_data, as_words, evaluate, expressions_in
+from orchestrator.engine.graphs.expressions import Names, as_data, as_words, evaluate
 from orchestrator.engine.graphs.graph import Node
-from orchestrator.engine.graphs.options import located, options_of
+from orchestrator.engine.graphs.options import as_input, located, options_of
 from orchestrator.engine.values import AgentResult, Change
-from orchestrator.engine.workflow import Typed
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Visitor:
     async def _call(self, names: Names, label: str) -> Visit:
         ctx, node, subject = self._ctx, self._node, self._node.subject
         if node.child:
-            inputs = {name: _as_input(tree, names) for name, tree in node.options.items()}
+            inputs = {name: as_input(tree, names) for name, tree in node.options.items()}
             return self._done(output=as_data(await ctx.workflow(node.child, **inputs)))
         options: dict[str, Any] = {"label": label, **options_of(node.options, names)}
         if node.check:
@@ -116,11 +115,6 @@ class Visitor:
 
     def _done(self, conversation: AgentResult[Any] | None = None, /, **fields: Any) -> Visit:
         return Visit(self._number, {"ok": True, "error": None, **fields}, None, conversation)
-
-
-def _as_input(tree: Tree, names: Names) -> Any:
-    """A literal is read by the input's type, as on the command line."""
-    return Typed([tree.text]) if isinstance(tree, Template) and not expressions_in(tree) else evaluate(tree, names)
 
 
 def _title(item: Any, index: int) -> str:

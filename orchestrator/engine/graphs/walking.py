@@ -9,6 +9,7 @@ from typing import Any
 from orchestrator.core.errors import OrchestratorError, ParallelFailed
 from orchestrator.engine.context import Context
 from orchestrator.engine.fanout import fan_out
+from orchestrator.engine.graphs.children import check_children
 from orchestrator.engine.graphs.expressions import Names, evaluate
 from orchestrator.engine.graphs.graph import Graph, Node
 from orchestrator.engine.graphs.structure import Part, arrange
@@ -23,6 +24,8 @@ def as_workflow(graph: Graph, name: str) -> Workflow:
     inputs = {name: each.input for name, each in graph.inputs.items()}
 
     async def run(ctx: Context, /, **given: Any) -> Any:
+        if not ctx._replay.runtime.journal.calls:  # a run that has begun is never held to a newer check
+            check_children(ctx._source)
         return await _Walk(ctx, graph, {name: given.get(name, each.default) for name, each in inputs.items()}).run()
 
     run.__name__, run.__doc__ = name, graph.description
@@ -73,18 +76,17 @@ class _Walk:
         return len(sound) == len(parts)
 
     async def _run_part(self, part: Part) -> bool:
-        while not part.members.isdisjoint(self._due):
-            if part.body:
+        if part.body:
+            while not part.members.isdisjoint(self._due):
                 if not await self._run_parts(part.body):
                     return False
-                continue
+        elif part.head in self._due:
             try:
                 # A loop's head that sends the run back to itself is due again only in the next round.
                 await self._visit(self._graph.nodes[part.head], self._due.pop(part.head))
             except Exception as error:
                 self._errors[part.head] = error
                 return False
-            break
         return True
 
     async def _visit(self, node: Node, seen: Seen) -> None:
