@@ -11,17 +11,22 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from bench_kit import PEERS, ROOT, WORKFLOWS, Bench, write_one_file
+from bench_kit import PEERS, ROOT, WHEELS, WORKFLOWS, Bench, write_one_file
 from scratch import clear_environment, commit_all, git
 
 from orchestrator.testing import ScriptedModel
 
 
+def download(*words: object) -> None:
+    subprocess.run([sys.executable, "-m", "pip", "download", "--quiet", *map(str, words)], check=True)
+
+
 def django() -> Path:
+    """Its source release. What installs it is fetched too, since nothing that is timed may use the network."""
     cache = ROOT / ".cache"
-    if not (found := list(cache.glob("[Dd]jango-5.2.tar.gz"))):
-        download = ["download", "--quiet", "--no-deps", "--no-binary", "django", "--dest", cache, "Django==5.2"]
-        subprocess.run([sys.executable, "-m", "pip", *download], check=True)
+    if not (found := list(cache.glob("[Dd]jango-5.2.tar.gz"))) or not WHEELS.exists():
+        download("--no-deps", "--no-binary", "django", "--dest", cache, "Django==5.2")
+        download("--dest", WHEELS, "asgiref", "sqlparse", "setuptools<69.3", "wheel")
         return django()
     return found[0]
 

@@ -20,6 +20,7 @@ from orchestrator.testing.script import Answer
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / ".cache/peers"
+WHEELS = ROOT / ".cache/wheels"
 LINUX = Path("/usr/src")
 NOTES = 200
 LIVE_REQUESTS: list[float] = []
@@ -45,8 +46,9 @@ async def commands(ctx, count: int):
     return (middle - began) / count, (time.perf_counter() - began_agent) / count
 
 @workflow
-async def readers(ctx, agents: int, turns: int):
-    results = await ctx.parallel(ctx.agent(f"reader{n} {turns}", read_only=True) for n in range(agents))
+async def readers(ctx, agents: int, turns: int, writers: bool = False):
+    place = {"isolation": "worktree"} if writers else {"read_only": True}
+    results = await ctx.parallel(ctx.agent(f"reader{n} {turns}", **place) for n in range(agents))
     return " ".join({result.output for result in results})
 
 @workflow
@@ -118,9 +120,9 @@ class Bench:
             sys.exit(f"{command} exited with {done.returncode}:\n{done.stderr}")
         return time.perf_counter() - began, done.stdout
 
-    def use_home(self, name: str, api: str = "openai-chat", model: str = "gpt-6.2-sol") -> None:
+    def use_home(self, name: str, api: str = "openai-chat", top: str = "") -> None:
         os.environ["ORCHESTRATOR_HOME"] = str(self.folder / name)
-        write_config(self.folder / name, api, self.model.base_url(api), model)
+        write_config(self.folder / name, api, self.model.base_url(api), "gpt-6.2-sol", top)
 
     def checked(self, agents: int, *command: object) -> float:
         seconds, output = self.timed(*command)

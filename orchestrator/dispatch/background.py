@@ -41,22 +41,24 @@ def spawn(
 def detach(
     host: Host, run_id: str, plan: Plan, me: Presence, insist: frozenset[PauseReason], max_wait: float | None
 ) -> None:
-    """A cluster's run goes to the queue, unless it needs this machine: its checkout, or edits made here by hand."""
+    """A cluster's run goes to the queue, unless it needs this machine."""
     store, now = host.store, host.clock.now()
-    report = store.report(store.run(run_id))
-    mirror = Mirror(Path(report.record.git_dir))
-    needs_checkout = store.jobs and store.is_home(report.record) and plan.source.uses_checkout
-    if (
-        not store.jobs
-        or needs_checkout
-        or any(has_edits(mirror, path, report.snapshot_of(path)) for path in report.retained)
-    ):
-        spawn(host, report.record, me, insist, max_wait)
+    run = store.run(run_id)
+    if not store.jobs or _needs_this_machine(host, run, plan):
+        spawn(host, run, me, insist, max_wait)
         return
     share_insistence(store, insist, now)
     with store.database.transaction(run_id):
         store.update_run(run_id, waker=None)
-        store.jobs.wake(report.record, now)
+        store.jobs.wake(run, now)
+
+
+def _needs_this_machine(host: Host, run: RunRecord, plan: Plan) -> bool:
+    """For its checkout, or for edits made here by hand."""
+    if host.store.is_home(run) and plan.source.uses_checkout:
+        return True
+    report, mirror = host.store.report(run), Mirror(Path(run.git_dir))
+    return any(has_edits(mirror, path, report.snapshot_of(path)) for path in report.retained)
 
 
 async def wake(host: Host, run: RunRecord, *, in_background: bool) -> None:

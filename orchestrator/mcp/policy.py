@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from orchestrator.client import Client
+from orchestrator.client.attention import Cap
 from orchestrator.config.prompts import table
 from orchestrator.core.errors import UsageError
 from orchestrator.core.reports import Run
 
 # Where a workflow may come from. Each takes in those before it, which are harder for a host agent to write to.
 Reach = Literal["built-in", "user", "repository", "any"]
-Cap = Literal["budget_usd", "budget_tokens", "max_agents"]
 
 
 def say(name: str, /, **values: object) -> str:

@@ -13,6 +13,7 @@ from mcp.server.mcpserver import Context
 from pydantic import Field
 
 from orchestrator.client import Client
+from orchestrator.config.schema import Dollars
 from orchestrator.core.errors import UsageError
 from orchestrator.core.reports import Run
 from orchestrator.mcp import watching
@@ -24,7 +25,6 @@ LONGEST_WATCH = 600
 
 Offset = Annotated[int, Field(ge=0, lt=2**53)]
 Count = Annotated[int, Field(ge=1, lt=2**53)]
-Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Tools:

@@ -65,18 +65,18 @@ def _automatic(body: dict[str, Any]) -> tuple[int, list[tuple[str, int]], list[t
 def measure(bench: Bench) -> None:
     print("\nTen turns each of 16 agents that read 2 KB a turn, on a server that models the prompt caches")
     print("Input read from cache, and in brackets the input that an agent had sent before")
+
+    def share(api: str, writers: bool) -> str:
+        bench.model.script = Cache()
+        bench.model.exchanges.clear()
+        bench.use_home("cache", api)
+        bench.readers(16, 10, "-i", f"writers={writers}")
+        with Client(bench.notes) as client:
+            usage = client.show().usage
+        repeated = sum(each.answer.usage.input_tokens for each in bench.model.exchanges if each.seen.turn < 9)
+        return f"{api} {usage.cache_read_tokens / usage.input_tokens:.1%} ({repeated / usage.input_tokens:.1%})"
+
     for name, guidance in (("no AGENTS.md", ""), ("an AGENTS.md of 8 KB", "Keep to the style of the code.\n" * 265)):
         (bench.notes / "AGENTS.md").write_text(guidance)
-        shares = []
-        for api in APIS:
-            bench.model.script = Cache()
-            bench.model.exchanges.clear()
-            bench.use_home("cache", api)
-            bench.readers(16, 10)
-            with Client(bench.notes) as client:
-                usage = client.show().usage
-            repeated = sum(each.answer.usage.input_tokens for each in bench.model.exchanges if each.seen.turn < 9)
-            shares.append(
-                f"{api} {usage.cache_read_tokens / usage.input_tokens:.0%} ({repeated / usage.input_tokens:.0%})"
-            )
-        print(f"with {name}: {', '.join(shares)}")
+        for kind, writers in (("isolated", True), ("read-only", False)):
+            print(f"{kind}, with {name}: {', '.join(share(api, writers) for api in APIS)}")

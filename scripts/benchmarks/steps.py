@@ -6,6 +6,7 @@ from functools import partial
 
 from bench_kit import ROOT, Bench
 
+STEPS = 2000
 WORKFLOW = """
 from orchestrator import workflow
 
@@ -38,16 +39,20 @@ def measure(bench: Bench) -> None:
             count, *bench.timed("-m", "orchestrator", "run", flow, count, "-i", f"kind={kind}", cwd=bench.small)
         )
 
-    def peer(name: str) -> float:
-        return counted(
-            2000, *bench.timed(ROOT / f"scripts/peers/{name}_steps.py", 2000, bench.folder / next(fresh), peer=True)
-        )
+    def peer(count: int, name: str) -> float:
+        script = ROOT / f"scripts/peers/{name}_steps.py"
+        return counted(count, *bench.timed(script, count, bench.folder / next(fresh), peer=True))
 
-    cases = [(count, kind) for kind in ("async", "sync") for count in (2000, 20_000)]
-    *times, graph, dbos = bench.medians(
-        *(partial(ours, *case) for case in cases), partial(peer, "langgraph"), partial(peer, "dbos")
-    )
-    print(f"2,000 steps in LangGraph: {graph:.2f} s; in DBOS: {dbos:.2f} s")
-    for kind, few, many in (("async", *times[:2]), ("sync", *times[2:])):
-        ratios = f"{graph / few:.1f}x and {dbos / few:.1f}x as fast; 20,000 take {many / few:.1f}x as long"
-        print(f"2,000 {kind} steps: {few:.2f} s, {ratios}")
+    rivals = {"async": ours, "sync": ours, "langgraph": peer, "dbos": peer, "sqlite": peer}
+    cases = [*itertools.product((1, STEPS), rivals), (10 * STEPS, "async"), (10 * STEPS, "sync")]
+    times = dict(zip(cases, bench.medians(*(partial(rivals[case[1]], *case) for case in cases)), strict=True))
+    whole = {name: times[STEPS, name] for name in rivals}
+    step = {name: (whole[name] - times[1, name]) / (STEPS - 1) * 1000 for name in rivals}
+    for name in rivals:
+        print(f"{name:10} {STEPS:,} steps: {whole[name]:.2f} s; one more: {step[name]:.2f} ms")
+    for kind in ("async", "sync"):
+        for name in ("langgraph", "dbos"):
+            print(
+                f"{kind} against {name}: {whole[name] / whole[kind]:.1f}x whole, {step[name] / step[kind]:.1f}x a step"
+            )
+        print(f"ten times the {kind} steps take {times[10 * STEPS, kind] / whole[kind]:.1f}x as long")
