@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.core.errors import UsageError
-from orchestrator.git.gateway import Git, quoted
+from orchestrator.git.gateway import FETCH, Git, quoted
 from orchestrator.git.repository import Repository
 
 # What a file system can represent is a fact about the user's disk, not ours.
@@ -51,8 +51,7 @@ def fetch(repository: Repository, settings: dict[str, str], commit: str, mirror:
     if (mirror.cwd / ref).exists():
         return
     if not any(name.endswith(".promisor") for name in settings):
-        options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--update-shallow")
-        replace(mirror, as_user=True)("fetch", *options, str(repository.common_dir), f"+{commit}:{ref}")
+        replace(mirror, as_user=True)(*FETCH, "--update-shallow", str(repository.common_dir), f"+{commit}:{ref}")
         return
     # Asked for a fetch, a partial clone would download what it lacks, into the user's repository.
     _link_missing(repository.common_dir / "objects", mirror.cwd / "objects")

@@ -15,6 +15,7 @@ from typing import Any
 from orchestrator.core.errors import GitError, UsageError
 
 OLDEST = (2, 38)  # the first with `merge-tree --write-tree`
+FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")  # only what is named
 TIMEOUT_SECONDS = 900  # git waits for ever on a pipe that is named .gitignore
 NAME, EMAIL = "orchestrator", "orchestrator@localhost"
 

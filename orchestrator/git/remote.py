@@ -12,7 +12,7 @@ from pathlib import Path
 from orchestrator.config.cluster import without_password
 from orchestrator.core.errors import GitError, UsageError
 from orchestrator.core.text import one_line
-from orchestrator.git.gateway import Git
+from orchestrator.git.gateway import FETCH, Git
 from orchestrator.git.repository import Repository
 from orchestrator.process.locks import locked
 
@@ -84,16 +84,8 @@ class Remote:
         """`unless` is asked when it is our turn, since one fetch serves all who waited for it."""
         with locked(self._git.cwd / "fetch.lock"):
             if not unless():
-                options = (
-                    "--quiet",
-                    "--no-tags",
-                    "--no-write-fetch-head",
-                    "--no-recurse-submodules",
-                    "--update-shallow",
-                )
-                self._try(
-                    "fetch", *options, "--", self._address, f"+refs/orchestrator/{run}/*:refs/orchestrator/{run}/from/*"
-                )
+                refs = f"+refs/orchestrator/{run}/*:refs/orchestrator/{run}/from/*"
+                self._try(*FETCH, "--update-shallow", "--", self._address, refs)
 
     def refs(self, run: str) -> list[str]:
         return self._try("ls-remote", "--", self._address, f"refs/orchestrator/{run}/*").split()[1::2]

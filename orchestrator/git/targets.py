@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from orchestrator.core.errors import GitError, OrchestratorError, UsageError
+from orchestrator.git.gateway import FETCH
 from orchestrator.git.mirror import Mirror
 from orchestrator.git.repository import Repository
 from orchestrator.process.github import gh
@@ -69,11 +70,8 @@ def _pull_request(mirror: Mirror, repository: Repository, name: str) -> Target:
         if repository.find(commit):
             mirror.take(repository, commit)
             continue
-        options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
         try:
-            replace(mirror.git, as_user=True)(
-                "fetch", *options, "--", address, f"+{commit}:refs/orchestrator/fetched/{commit}"
-            )
+            replace(mirror.git, as_user=True)(*FETCH, "--", address, f"+{commit}:refs/orchestrator/fetched/{commit}")
         except GitError as error:
             raise UsageError(f"Cannot fetch the pull request {name}: {error.message}") from None
     return Target(_fork_point(mirror, *commits), commits[1], url)
