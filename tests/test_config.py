@@ -50,6 +50,12 @@ def test_with_no_config_the_key_that_is_there_decides(project, monkeypatch):
         project.task()
 
 
+def test_doctor_is_not_content_with_a_repository_that_git_refuses(project):
+    (project.repo / ".git/config").write_text("[core]\nrepositoryformatversion = 9\n")
+    done = project.cli("doctor", code=2)
+    assert "found 9" in done.stdout + done.stderr
+
+
 def test_doctor_says_where_a_profile_came_from(project):
     project.write({"orchestrator.toml": '\n[profiles.big]\nmodel = "scripted/big"'})
     profiles = project.json("doctor")["profiles"]

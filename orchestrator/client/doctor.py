@@ -1,7 +1,6 @@
 """What is configured here, where that came from, and what stands in the way of a run. No request is sent."""
 
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 from orchestrator.config import trust
@@ -55,12 +54,14 @@ class Diagnosis:
         self.problems.append("\n".join([error.message, *(hint for hint in error.hints if "doctor" not in hint)]))
 
 
-def diagnose(host: Host, repo: Path | None) -> Diagnosis:
-    folders = host.folders
+def diagnose(host: Host, repository: Repository | None) -> Diagnosis:
+    folders, repo = host.folders, repository.root if repository else None
     found = Diagnosis(str(folders.config_file), str(folders.state), str(repo) if repo else None)
     found.trusted = bool(repo and trust.is_trusted(folders, repo))
     try:
         found.git = ".".join(map(str, version()))
+        if repository:
+            repository.branch()  # git may refuse it, as when it is another user's
         try:
             settings = load_settings(folders, repo, host.config)
         except Untrusted as error:
@@ -69,7 +70,7 @@ def diagnose(host: Host, repo: Path | None) -> Diagnosis:
         options = settings.run_options()
         profiles = Profiles(settings, options)
         profiles.validate()
-        _examine_cluster(found, host, repo)
+        _examine_cluster(found, host, repository)
     except OrchestratorError as error:
         found.note(error)
         return found
@@ -98,7 +99,7 @@ def diagnose(host: Host, repo: Path | None) -> Diagnosis:
     return found
 
 
-def _examine_cluster(found: Diagnosis, host: Host, repo: Path | None) -> None:
+def _examine_cluster(found: Diagnosis, host: Host, repository: Repository | None) -> None:
     if not (host.cluster and (jobs := host.store.jobs) and host.store.site):
         return
     workers = plural(len(jobs.heartbeats.workers()), "worker")
@@ -106,7 +107,7 @@ def _examine_cluster(found: Diagnosis, host: Host, repo: Path | None) -> None:
     found.problems += (
         f"Work waits on the queue {queue}, which no worker serves." for queue in jobs.unserved(jobs.queues())
     )
-    if repo and (repository := Repository.around(repo)):
+    if repository:
         Remote(repository.git, address_of(repository, host.cluster.remote), "").refs("none")
 
 

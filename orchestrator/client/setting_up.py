@@ -91,7 +91,7 @@ class SettingUp(Running):
     def doctor(self) -> Diagnosis:
         from orchestrator.client.doctor import diagnose
 
-        return diagnose(self._host, self._root)
+        return diagnose(self._host, self.repository)
 
     @property
     def _root(self) -> Path | None:
