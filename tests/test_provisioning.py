@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,21 @@ def test_setup_runs_once_on_a_warm_pool_and_again_when_its_inputs_change(project
     assert project.sh("cat build/installed; rm -r build")["output"] == "12"
     assert project.sh("cat build/installed; echo 3 > lock")["output"] == "2"
     assert (project.sh("true")["ok"], setups(project)) == (True, 1)
+
+
+def test_what_uv_installs_is_compiled_once_since_commands_write_no_bytecode(project):
+    about = {
+        "METADATA": "Metadata-Version: 2.1\nName: dep\nVersion: 1\n",
+        "WHEEL": "Wheel-Version: 1.0\n",
+        "RECORD": "",
+    }
+    with zipfile.ZipFile(project.repo / "dep-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("dep.py", "")
+        for name, text in about.items():
+            wheel.writestr(f"dep-1.dist-info/{name}", text)
+    install = f"{sys.executable} -m uv pip install --no-cache --offline --python {sys.executable} --target lib *.whl"
+    with_setup(project, f'setup = "{install}"\nkeep = ["/lib"]')
+    assert project.sh("ls lib/__pycache__")["output"].startswith("dep.")
 
 
 def test_a_setup_whose_work_is_not_kept_runs_each_time_and_says_why(project):

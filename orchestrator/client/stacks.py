@@ -64,13 +64,12 @@ def find_stacks(root: Path) -> list[Stack]:
     pip = "python3 -m venv .venv && " + ".venv/bin/pip install -U pip && " * bool(group)
     pip += f".venv/bin/pip install {' '.join(installs)}{f' --group {group}' * bool(group)} pytest"
     uv = "uv sync --frozen" + f" --extra {extra}" * bool(extra) + f" --group {group}" * bool(group)
+    poetry = "python3 -m venv .venv && poetry install --compile"
     uv_cache = os.environ.get("UV_CACHE_DIR") or _cache("uv")
     languages = [
         [
             _python("uv.lock", uv, "uv.lock", writable=(uv_cache, "~/.local/share/uv/python")),
-            _python(
-                "poetry.lock", "python3 -m venv .venv && poetry install", "poetry.lock", writable=(_cache("pypoetry"),)
-            ),
+            _python("poetry.lock", poetry, "poetry.lock", writable=(_cache("pypoetry"),)),
             *(
                 _python(name, pip, "setup.py", *requirements, writable=(_cache("pip"),))
                 for name in ("pyproject.toml", "setup.py", *requirements)

@@ -27,6 +27,8 @@ _FIXED = {
     # Python trusts bytecode by size and whole seconds, so a check could otherwise test the code before a quick edit.
     "PYTHONDONTWRITEBYTECODE": "1",
 }
+# Since no command writes bytecode, each would otherwise compile every dependency that it imports.
+_FOR_INSTALLING = {"UV_COMPILE_BYTECODE": "1"}
 
 
 class Environment:
@@ -66,6 +68,7 @@ class Environment:
             env["PYTHONPATH"] = ":".join(imports)
         return {
             **(self._for_network if network else {}),
+            **(_FOR_INSTALLING if installing else {}),
             **env,
             "HOME": self._passed.get("HOME", "/"),
             "PATH": ":".join(path),
