@@ -1,6 +1,5 @@
 """`ctx.land`."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.calls.call import Call
@@ -13,7 +12,7 @@ from orchestrator.core.specs import LandSpec
 from orchestrator.core.tasks import off_loop
 from orchestrator.git.repository import Repository
 from orchestrator.landing.land import Lander
-from orchestrator.landing.work import Work, message_for
+from orchestrator.landing.work import Work
 
 ATTEMPTS = 3  # nobody is there to try again when the branch moves during the check
 
@@ -34,7 +33,6 @@ async def run_land(call: Call, spec: LandSpec) -> Outcome:
     work = Work(run, None, (run.base,), commit, commit)
     actor = repository.actor(runtime.profiles.key_variables, on_terminal=False)
     lander = Lander(work, repository, runtime.mirror, store, runtime.folders, runtime.clock, actor, attended=False)
-    spec = replace(spec, message=spec.message or message_for(store.report(run), work))
     landing = await lander.merge(spec, CleanRoom(runtime, call, spec.timeout), default=run.branch, attempts=ATTEMPTS)
     call.emit(
         Logged(" ".join([f"landed on {landing.branch} as {landing.commit[:10]}", landing.url or ""]).strip(), call.id)

@@ -22,7 +22,7 @@ from orchestrator.git.mirror import Mirror
 from orchestrator.git.repository import Repository
 from orchestrator.landing.combine import marked
 from orchestrator.landing.land import Lander
-from orchestrator.landing.work import Work, message_for
+from orchestrator.landing.work import Work
 from orchestrator.process.trees import Tree
 
 CHECK_SECONDS = 3600
@@ -72,7 +72,6 @@ class Delivery:
         options = replace(record.options, in_place=False)
         workshop = Workshop(replace(record, repo=str(repository.root), options=options), host.folders, settings)
         lander = self.lander(without=workshop.profiles.key_variables)
-        message = message or message_for(self._run, self._work)
         spec = LandSpec(into=into, check=command or None, message=message, push=push, pr=pr, no_verify=no_verify)
         if not self._work.call and record.state != "completed":
             tell(Logged(f"Run {record.id} is {record.state}, so this is only the part of its work that was done."))

@@ -27,7 +27,7 @@ from orchestrator.landing.combine import commit_on, merge_trees
 from orchestrator.landing.committing import Committer
 from orchestrator.landing.moving import BranchMoved, move_branch, write_files
 from orchestrator.landing.publishing import Publisher
-from orchestrator.landing.work import Work
+from orchestrator.landing.work import Work, message_for
 from orchestrator.process.locks import lock
 from orchestrator.store.store import Store
 
@@ -106,12 +106,14 @@ class Lander:
         return self._done(await off_loop(self._describe, None, before, before, after))
 
     async def _merge(self, branch: Branch, spec: LandSpec, room: Room) -> Landing:
-        mirror, message = self.mirror, spec.message or ""
+        mirror = self.mirror
         known = await off_loop(self._still_on, branch, self.store.landings(self.work.run.id))
         earlier = [each if each.done else self._done(each) for each in known]
         draft = await off_loop(self._draft, branch, earlier)
         if isinstance(draft, Landing):
             return self._done(draft)
+        new = await off_loop(mirror.files, draft.parent or mirror.empty, draft.commit) if earlier else None
+        message = spec.message or message_for(self.store.report(self.work.run), self.work, new)
         committer = await off_loop(Committer, self.repository, mirror, self.actor)
         await self._require_passing(room, draft, spec.check, branch.name)
         tree = mirror.tree(draft.commit)

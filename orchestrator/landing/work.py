@@ -1,5 +1,6 @@
 """What is to land, and the message that its commit gets."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from orchestrator.core.records import CallRecord, RunRecord
@@ -30,12 +31,17 @@ class Work:
         return f"orchestrator/{self.name.replace(' ', '-')}"
 
 
-def message_for(run: Run, work: Work) -> str:
-    """From what was asked, and for a single agent from what it answered. No model is paid for it."""
+def message_for(run: Run, work: Work, new: Collection[str] | None) -> str:
+    """From what was asked, and for a single agent from what it answered. No model is paid for it.
+
+    After an earlier landing it speaks only of the calls that made the `new` files.
+    """
     if work.call:
         makers = [c for c in run.calls if c.id == work.call or (c.commit != c.start and c.commit in work.lineage[1:])]
     else:
         makers = run.merged
+    if new:
+        makers = [c for c in makers if c.outcome and not set(c.outcome.change.files).isdisjoint(new)] or makers
     agents = [call for call in makers if isinstance(call.spec, AgentSpec)]
     asked = [] if work.call else [text for text in run.record.inputs.values() if isinstance(text, str) and " " in text]
     if len(agents) == 1:
