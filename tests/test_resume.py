@@ -54,7 +54,7 @@ def test_hand_edits_in_a_retained_worktree_are_adopted_at_no_cost(project, model
     asked = len(model.exchanges)
     run = project.resume()
     assert project.changed(run) == ["fix", "x.txt"] and len(model.exchanges) == asked
-    assert run.retained == [] and project.claimed() == []
+    assert run.retained == [] and project.claimed() == [] and not Path(failed.retained[0]).exists()
 
 
 def test_a_failed_command_runs_again_on_hand_edits_without_doubling_its_own(project):

@@ -4,6 +4,7 @@ from orchestrator.calls.call import Call
 from orchestrator.calls.placement import Placement
 from orchestrator.calls.starts import begin, outcome_of
 from orchestrator.core.errors import CommandFailed, MergeConflict
+from orchestrator.core.events import Logged
 from orchestrator.core.records import Outcome
 from orchestrator.core.specs import CommandSpec
 from orchestrator.core.tasks import off_loop
@@ -32,24 +33,34 @@ async def run_sh(call: Call, place: Placement, spec: CommandSpec) -> Outcome:
     return Outcome(await outcome_of(call), finished.output, finished.exit_code)
 
 
+async def note_edits(call: Call, place: Placement) -> None:
+    """Take up the call's worktree, and put on record what a person has changed in it."""
+    left, crashed = place.commit, call.record.doing in ("command", "tool")
+    await place.resume()
+    # After a crash, the call's own writes cannot be told from a person's.
+    if place.commit != left and not crashed and not place.in_place:
+        call.update(edits=(*call.record.edits, (left, place.commit)))
+
+
 async def start_over(call: Call, place: Placement, start: str, files: str) -> None:
     """Begin from `files`, dropping what an earlier attempt did but keeping what a person has edited since."""
-    record = call.record
-    left, crashed = place.commit, record.doing == "command"
-    await place.resume()
+    record, mirror, edited = call.record, call.runtime.mirror, files
+    await note_edits(call, place)
     if place.in_place:
         call.update(start=start)
         return
-    edits = record.edits
-    # After a crash, the command's own writes cannot be told from a person's.
-    if place.commit != left and not crashed:
-        edits = (*edits, (left, place.commit))
+    edits = call.record.edits
     try:
-        for base, edited in edits:
-            files = await off_loop(combine, call.runtime.mirror, files, base, edited, "Edits by hand")
-    except MergeConflict:
-        # They build on what the earlier attempt wrote, so the files stay as the person left them.
-        assert record.start
-        files = await off_loop(combine, call.runtime.mirror, start, record.start, place.commit, "Edits by hand")
-    if (start, files) != (record.start, place.commit) or crashed:
-        await place.put(files, start=start, edits=edits, doing=None)
+        for before, after in edits:
+            edited = await off_loop(combine, mirror, edited, before, after, "Edits by hand")
+    except MergeConflict as conflict:
+        if record.touched:
+            # They build on what the earlier attempt wrote, so the files stay as the person left them.
+            assert record.start
+            edited = await off_loop(combine, mirror, start, record.start, place.commit, "Edits by hand")
+        else:
+            # They were made for the call whose place this one takes, which still has them.
+            call.emit(Logged(f"goes without the edits made by hand earlier, which meet {conflict.reason}", call.id))
+            edited, edits = files, ()
+    if (start, edited, edits) != (record.start, place.commit, call.record.edits) or record.doing == "command":
+        await place.put(edited, start=start, edits=edits, doing=None)

@@ -1,12 +1,13 @@
 """`ctx.merge`: through the queue with others if it can, and otherwise alone, with a repair if it may have one."""
 
 import asyncio
+from dataclasses import replace
 
 from orchestrator.agents.tools import TOOLS
 from orchestrator.calls.agent import Objection, converse
 from orchestrator.calls.call import Call
 from orchestrator.calls.clean_room import CleanRoom
-from orchestrator.calls.commands import start_over
+from orchestrator.calls.commands import note_edits, start_over
 from orchestrator.calls.placement import Placement
 from orchestrator.calls.shared import measure
 from orchestrator.calls.starts import begin, outcome_of
@@ -22,6 +23,7 @@ from orchestrator.core.tasks import off_loop
 from orchestrator.core.text import command_line, shorten
 from orchestrator.landing.combine import Merged, commit_on, conflict_in, marked, merge_base, merge_trees
 from orchestrator.landing.queue import Chain, Waiting
+from orchestrator.landing.remerging import remerge
 
 REPAIR_TURNS = 100
 _TASK_CHARACTERS = 8000
@@ -84,6 +86,9 @@ class _Merge:
         merged = await off_loop(merge_trees, mirror, start, base, spec.change.commit)
         entries = call.journal.store.entries(call.journal.run.id, call.id) if call.record.touched else []
         task = next((entry.text for entry in entries if isinstance(entry, Message)), None)
+        await note_edits(call, place)
+        if call.record.start != start and (task or call.record.edits):
+            await self._catch_up(start, base, merged)
         if not task:
             await start_over(
                 call, place, start, await off_loop(commit_on, mirror, start, merged.tree, call.record.label)
@@ -97,10 +102,24 @@ class _Merge:
                     raise objection.failure
                 call.emit(Logged(f"{objection.failure.reason}: an agent is repairing it", call.id))
                 task = self._repair_task(objection, merged)
+                call.update(tally=replace(call.tally, repairs=1))
         if task:
             await converse(call, place, self._repairer(task), lambda: self._judge(merged))
         await call.runtime.shared.write_to_checkout(place.commit)
         return Outcome(await outcome_of(call), checked=bool(spec.check))
+
+    async def _catch_up(self, start: str, base: str, merged: Merged) -> None:
+        """The run has moved since an agent or a person worked on this merge."""
+        call, mirror, mended = self._call, self._mirror, self._place.commit
+        old_start, edits = call.record.start, call.record.edits
+        assert old_start
+        old = await off_loop(merge_trees, mirror, old_start, base, self._spec.change.commit)
+        tree = await off_loop(remerge, mirror, old_start, old, mended, start, merged)
+        if tree is None:
+            call.emit(Logged(f"is merged anew, since what was mended no longer fits: see commit {mended}", call.id))
+            tree, edits = merged.tree, ()
+        commit = await off_loop(commit_on, mirror, start, tree, call.record.label)
+        await self._place.put(commit, start=start, edits=edits)
 
     async def _judge(self, merged: Merged) -> Objection | None:
         mirror, start, commit = self._mirror, self._call.record.start, self._place.commit
@@ -161,7 +180,7 @@ class _Merge:
             isolation="worktree",
             profile=spec.profile,
             tools=tuple(TOOLS),
-            repairs=spec.repairs - 1,
+            repairs=spec.repairs,
             timeout=spec.timeout,
             max_turns=REPAIR_TURNS,
         )

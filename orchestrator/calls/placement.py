@@ -257,7 +257,9 @@ class Placement:
 
     async def _adopt(self, worktree: Worktree) -> None:
         if self._call.record.doing not in ("check", "setup"):
+            left = self.commit
             await self._snapshot(worktree, None, True)
+            worktree.visited = self.commit != left and not self._call.record.doing
             return
         # A crash cut it short. New files are taken for litter; after a check, changes to known ones for hand edits.
         if self._call.record.doing == "check":

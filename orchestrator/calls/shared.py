@@ -136,6 +136,7 @@ class Shared:
             return
         edited = await off_loop(worktree.snapshot, f"{run.id}/edits-{run.epoch}", "Edits by hand")
         if edited != run.worktree_commit:
+            worktree.visited = True
             await self._apply_edits(None, run.worktree_commit, edited, worktree)
         else:
             self.give_back(worktree)

@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.calls.runtime import Runtime
 from orchestrator.core.records import CallRecord, CallState
-from orchestrator.core.specs import AgentSpec, Span, Spec, StepSpec
+from orchestrator.core.specs import AgentSpec, MergeSpec, Span, Spec, StepSpec
 from orchestrator.core.tasks import off_loop
 from orchestrator.engine.identity import ask_of
 from orchestrator.engine.revisions import reopen
@@ -54,7 +54,7 @@ class Earlier:
         )
 
     async def carry_over(self, call: CallRecord, spec: Spec, since: int, fields: dict[str, Any]) -> bool:
-        """Bring the call into this revision, finished or not; or supersede it, if its starting point has changed.
+        """Bring the call into this revision, finished or not; or supersede it, if it would have to start anew.
 
         `since` is how long the shared history was when the workflow made the call.
         """
@@ -79,12 +79,17 @@ class Earlier:
             is_apart = isinstance(spec, AgentSpec) and spec.isolation == "worktree" and not spec.read_only
             by_tree = call.start and not (spec.base or is_apart) and (finished or not spec.writes_shared)
             starts = [shared.commit] if takes_turn else shared.history[since - 1 :]
-            if by_tree and not await self._is_among(call, starts):
+            has_moved = by_tree and not await self._is_among(call, starts)
+            if has_moved and not (isinstance(spec, MergeSpec) and (call.touched or call.edits)):
                 journal.change_call(call.id, "superseded", note="not reused: the tree that it starts from has changed")
                 return False
             with journal.writing():
                 journal.update_call(call.id, revision=journal.run.revision, spec=spec, abandoned=False, **fields)
-                if goes_on:
+                if has_moved:
+                    # What was paid for or mended by hand comes along. One that had failed gets no more repairs.
+                    reopen(journal, call.id, "goes on: it is put on top of a tree that has changed, and checked again")
+                    journal.update_call(call.id, touched=True, **{"tally": call.tally} if state == "failed" else {})
+                elif goes_on:
                     reopen(journal, call.id, "goes on: its check or its limits have changed")
                 elif finished:
                     note = "reused: it asks the same" + (", of the same tree" if by_tree else "")

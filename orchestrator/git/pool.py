@@ -107,6 +107,9 @@ class Pool:
     def release(self, worktree: Worktree) -> None:
         """Only once its files are reachable from a ref and the journal no longer names it."""
         reached("release:before")
+        if worktree.visited:  # or what they go on to write would be wiped, or become part of another call's change
+            self.remove(worktree)
+            return
         (worktree.slot / "claim").unlink(missing_ok=True)
         with self._guard:
             self._idle.append(worktree)

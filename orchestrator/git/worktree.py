@@ -45,6 +45,7 @@ class Worktree:
         self.commit = ""
         self.provisions = Provisions.of(slot)
         self.accounted = False  # the index knows every file here
+        self.visited = False  # a person has edited it, and may still have it open
         self._index = slot / "index"
         self._soiled = slot / "soiled"
         self._modules: dict[str, Worktree | None] = {}

@@ -3,17 +3,16 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.core.errors import LandingBlocked
 from orchestrator.core.text import some
 from orchestrator.git.copying import copy_objects
-from orchestrator.git.gateway import nul_separated
 from orchestrator.git.mirror import Mirror
 from orchestrator.git.repository import Repository
 from orchestrator.git.working_files import WorkingFiles
-from orchestrator.landing.combine import merge_trees
+from orchestrator.landing.combine import merge_trees, raw_entries, tree_with
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def plan_files(files: WorkingFiles, mirror: Mirror, head: str, base: str, commit
 def plan_index(checkout: Repository, mirror: Mirror, head: str, base: str, commit: str) -> Step:
     """The trees hold what is staged only where `commit` differs from `base`. Git leaves the rest as it is."""
     listing = checkout.git.paths("diff-index", "--cached", "-z", "--raw", "--no-renames", mirror.tree(head))
-    staged = {path: entry.split() for entry, path in zip(listing[::2], listing[1::2], strict=True)}
+    staged = raw_entries(listing)
     if unmerged := [path for path, entry in staged.items() if entry[4] == "U"]:
         raise LandingBlocked(f"You have unresolved conflicts in {some(unmerged)}.", "Resolve them.", paths=unmerged)
     entries = {path: staged[path] for path in mirror.files(base, commit) if path in staged}
@@ -65,12 +64,7 @@ def plan_index(checkout: Repository, mirror: Mirror, head: str, base: str, commi
         return Step(mirror.tree(head), mirror.tree(commit))
     blobs = [entry[3] for entry in entries.values() if entry[1] not in ("000000", "160000")]
     copy_objects(checkout.common_dir / "objects", mirror.git, mirror.path / "objects", blobs)
-    with tempfile.TemporaryDirectory(dir=mirror.path, prefix="scratch-") as scratch:
-        git = replace(mirror.git, env={**mirror.git.env, "GIT_INDEX_FILE": f"{scratch}/index"})
-        git("read-tree", head)
-        lines = [f"{entry[1]} {entry[3]}\t{path}" for path, entry in entries.items()]
-        git("update-index", "--replace", "-z", "--index-info", stdin=nul_separated(lines))
-        before = git("write-tree")
+    before = tree_with(mirror, head, entries)
     merged = merge_trees(mirror, before, base, commit)
     if merged.conflicts:
         reason = f"The change conflicts with what you have staged in {some(merged.conflicts)}."

@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.core.errors import MergeConflict
 from orchestrator.core.specs import Span
 from orchestrator.core.text import some
+from orchestrator.git.gateway import nul_separated
 from orchestrator.git.mirror import Mirror
 
 # Conflict markers are labelled with the stand-ins' ids, which a fixed date makes the same each time.
@@ -59,6 +61,20 @@ def marked(mirror: Mirror, onto: str, commit: str) -> tuple[str, ...]:
     """The files to which `commit` adds a marker of our conflicts, or its leftovers of a file that met a folder."""
     moved = (path for path in mirror.files(onto, commit) if re.search(r"~([0-9a-f]{40}|[0-9a-f]{64})$", path))
     return (*mirror.git.paths("diff-tree", "-r", "-z", "--name-only", f"-G{_MARKER}", onto, commit), *moved)
+
+
+def tree_with(mirror: Mirror, tree: str, entries: Mapping[str, Sequence[str]]) -> str:
+    """With the new side of these entries of a raw diff, by path."""
+    with tempfile.TemporaryDirectory(dir=mirror.path, prefix="scratch-") as scratch:
+        git = replace(mirror.git, env={**mirror.git.env, "GIT_INDEX_FILE": f"{scratch}/index"})
+        git("read-tree", tree)
+        lines = [f"{entry[1]} {entry[3]}\t{path}" for path, entry in entries.items()]
+        git("update-index", "--replace", "-z", "--index-info", stdin=nul_separated(lines))
+        return git("write-tree")
+
+
+def raw_entries(listing: Sequence[str]) -> dict[str, list[str]]:
+    return {path: entry.split() for entry, path in zip(listing[::2], listing[1::2], strict=True)}
 
 
 def merge_base(change: Span, is_merged: Callable[[str], bool]) -> str:

@@ -1,0 +1,20 @@
+"""Making a merge again on another start, with the repairs and resolutions that it has had."""
+
+from orchestrator.git.mirror import Mirror
+from orchestrator.landing.combine import Merged, commit_on, marked, merge_trees, raw_entries, tree_with
+
+
+def remerge(mirror: Mirror, old_start: str, old: Merged, mended: str, start: str, new: Merged) -> str | None:
+    """The tree of `new`, with what the commit `mended` made of `old`, and with markers where the two meet.
+
+    None if they meet in a way that no marker shows, which would pass for resolved.
+    """
+    carried = merge_trees(mirror, new.tree, commit_on(mirror, old_start, old.tree, "Merged"), mended)
+    tree, conflicts = carried.tree, set(new.conflicts) - set(old.conflicts)
+    if clashing := set(carried.conflicts):
+        # Markers name their start, so those of two merges always differ. A resolution is applied to the start itself.
+        resolved = merge_trees(mirror, start, old_start, mended)
+        entries = raw_entries(mirror.git.paths("diff-tree", "-r", "-z", tree, resolved.tree))
+        tree = tree_with(mirror, tree, {path: entry for path, entry in entries.items() if path in clashing})
+        conflicts |= clashing.intersection(resolved.conflicts)
+    return tree if conflicts <= set(marked(mirror, start, tree)) else None
