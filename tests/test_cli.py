@@ -189,3 +189,16 @@ def test_the_demo_pauses_merges_three_fixes_and_retains_one(project):
     commands = [line.partition("#")[0].partition(" orchestrator ")[2].split() for line in shown.stdout.splitlines()[1:]]
     assert len(commands) == 6 and all(project.cli(*command).stdout for command in commands)
     assert len(project.json("show", commands[0][1])["retained"]) == 1
+
+
+def test_a_check_that_names_no_program_is_told_how_to_be_corrected(project):
+    assert "--check COMMAND" in project.cli("run", "task", "x", "--check", "pytset -q", code=1).stderr
+    project.cli("resume", "--check", "true")
+
+
+def test_resume_with_no_run_names_an_older_one_that_is_paused(project):
+    paused = project.json("run", "task", "x", "--budget-usd", "0.001", code=75)
+    assert "since it must reserve $0.0" in paused["pause"]["detail"]
+    project.cli("run", "batch", code=2)
+    assert f"orchestrator resume {paused['id']}" in project.cli("resume", code=2).stderr
+    assert "no call '9'" in project.cli("worktrees", "discard", "last", "9", code=2).stderr

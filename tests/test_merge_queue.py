@@ -5,6 +5,7 @@ import pytest
 from orchestrator.core import crashpoints
 from orchestrator.core.events import Checked
 from orchestrator.testing import call, steps, usage_limit
+from tests.project import git, writer
 
 MANY = """
     edits = await ctx.parallel(ctx.sh(f"echo {{'bad' if n in {bad} else 'good'}} > f{{n}}", isolation="worktree") for n in range({count}))
@@ -117,3 +118,124 @@ def test_a_person_resolves_a_conflict_in_a_restored_worktree(project):
     file.write_text("both\n")
     run = project.resume()
     assert run.state == "completed" and project.file(run, "a.txt") == "both\n" and not project.claimed()
+
+
+TWO = """
+    first = await ctx.agent("first", label="first", isolation="worktree")
+    await ctx.merge(first.change)
+    second = await ctx.sh({command!r}, isolation="worktree", base=ctx.base)
+    await ctx.parallel([ctx.merge(second.change, label="m", check="! grep -q bad a.txt b", repairs={repairs})], settled=True)
+"""
+
+
+def two_merges(project, model, command, repairs, repair=lambda seen: "I give up."):
+    """Returns the run, and a function that has its first agent run a command and gives the repairer's requests."""
+
+    def script(seen):
+        if not seen.prompt.startswith("first"):
+            return repair(seen)
+        said = seen.last.text if seen.turn else "echo first > a.txt"
+        return "Done." if seen.last.role == "tool" else call("bash", command=said)
+
+    def tell(text):
+        model.exchanges.clear()
+        return project.retry("first", tell=text), [seen for seen in model.seen if not seen.prompt.startswith("first")]
+
+    model.script = script
+    return project.run(TWO.format(command=command, repairs=repairs)), tell
+
+
+@pytest.mark.parametrize("repairs", [0, 1])
+@pytest.mark.parametrize("adopted", [True, False])
+def test_a_merge_mended_by_hand_outlives_a_retry_before_it(project, model, repairs, adopted):
+    run, tell = two_merges(project, model, "echo bad > b", repairs)
+    Path(run.call("m").worktree, "b").write_text("mended")
+    if adopted:
+        project.retry("m")
+    run, repairing = tell("touch more")
+    assert (project.changed(run), project.file(run, "b")) == (["a.txt", "b", "more"], "mended")
+    assert (repairing, run.failed_calls, run.retained) == ([], 0, [])
+
+
+def test_a_repair_is_not_bought_again_after_a_retry_before_it(project, model):
+    _, tell = two_merges(project, model, "echo bad > b", 1, steps(call("write", path="b", content="mended"), "Done."))
+    run, repairing = tell("touch more")
+    assert (project.changed(run), project.file(run, "b"), repairing) == (["a.txt", "b", "more"], "mended", [])
+
+
+def test_a_failed_repair_is_tried_again_only_when_that_is_asked_for(project, model):
+    before, tell = two_merges(project, model, "echo bad > b", 1)
+    run, repairing = tell("touch more")
+    assert (run.call("m").state, run.retained, repairing) == ("failed", before.retained, [])
+    model.exchanges.clear()
+    assert project.retry("m").call("m").state == "failed" and len(model.seen) == 1
+
+
+def test_an_unresolved_conflict_goes_when_its_cause_does(project, model):
+    _, tell = two_merges(project, model, "echo second > a.txt", 1)
+    run, repairing = tell("printf 'one\\ntwo\\nthree\\n' > a.txt; touch more")
+    assert (project.file(run, "a.txt"), run.failed_calls, repairing) == ("second\n", 0, [])
+
+
+def test_a_resolution_that_is_outdated_goes_back_to_its_agent(project, model):
+    def repair(seen):
+        return "Done." if seen.last.role == "tool" else call("write", path="a.txt", content=f"resolved {seen.turn}\n")
+
+    _, tell = two_merges(project, model, "echo second > a.txt", 1, repair)
+    run, repairing = tell("echo other > a.txt")
+    assert project.file(run, "a.txt") == "resolved 2\n" and len(repairing) == 2
+
+
+def test_a_resolution_by_hand_that_is_outdated_is_a_conflict_which_holds_it(project, model):
+    _, tell = two_merges(project, model, "echo second > a.txt", 0)
+    Path(project.cli("worktrees", "restore", "last", "m").stdout.strip(), "a.txt").write_text("by hand\n")
+    project.retry("m")
+    run, _ = tell("echo other > a.txt")
+    file = Path(project.cli("worktrees", "restore", "last", "m").stdout.strip(), "a.txt")
+    assert run.call("m").failure.kind == "MergeConflict" and {"by hand", "other"} < set(file.read_text().splitlines())
+    file.write_text("again\n")
+    assert project.file(project.retry("m"), "a.txt") == "again\n"
+
+
+def test_a_conflict_that_has_no_markers_never_passes_for_resolved(project, model):
+    run, tell = two_merges(project, model, "echo second > a.txt", 1)
+    Path(run.call("m").worktree, "a.txt").write_text("by hand\n")
+    project.retry("m")
+    run, _ = tell("rm a.txt")
+    assert run.call("m").failure.kind == "MergeConflict" and project.changed(run) == ["a.txt"]
+
+
+def test_a_mended_merge_brings_the_part_of_its_change_that_its_old_start_had_already(project, model):
+    repair = steps(call("write", path="b", content="mended"), "Done.")
+    _, tell = two_merges(project, model, "echo first > a.txt; echo bad > b", 1, repair)
+    run, _ = tell("printf 'one\\ntwo\\nthree\\n' > a.txt; touch more")
+    assert (project.file(run, "a.txt"), project.file(run, "b")) == ("first\n", "mended")
+
+
+def test_a_resolved_conflict_stays_resolved_after_a_retry_that_does_not_touch_it(project, model):
+    repair = steps(call("write", path="a.txt", content="both"), "Done.")
+    _, tell = two_merges(project, model, "echo second > a.txt; touch b", 1, repair)
+    run, repairing = tell("touch more")
+    assert (project.changed(run), project.file(run, "a.txt"), repairing) == (["a.txt", "b", "more"], "both", [])
+
+
+def test_edits_by_hand_that_a_retry_leaves_behind_are_named(project, model):
+    run, _ = two_merges(project, model, "echo bad > b", 1)
+    Path(run.call("m").worktree, "b").write_text("mended")
+    project.retry("m")
+    assert "by hand" not in project.cli("show").stdout
+    said = project.cli("retry", "last", "m").stderr
+    assert f"without your edits by hand. They are in: orchestrator diff {run.id} 4" in said
+    assert "+mended" in project.cli("diff", "last", "4").stdout
+    assert "has been replaced" in project.cli("retry", "last", "4", code=2).stderr
+
+
+def test_a_second_landing_speaks_only_of_what_is_new_in_it(project, model):
+    project.identify()
+    model.script = writer
+    failed = project.json("run", "batch", "-i", "tasks=x", "-i", "tasks=y", "--check", "test -e fix -o ! -e y.txt")
+    project.cli("merge")
+    Path(failed["retained"][0], "fix").touch()
+    project.retry()
+    project.cli("merge")
+    assert git(project.repo, "log", "-2", "--format=%s").splitlines() == ["y", "x"]

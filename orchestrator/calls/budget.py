@@ -67,11 +67,13 @@ class Ledger:
         if fitting:
             return self._ceiling(claim, sizes[fitting - 1])
         options, used = self._journal.run.options, standing.spent
-        if options.budget_tokens and (used + self._ceiling(claim, floor)).tokens > options.budget_tokens:
-            spent, cap = f"{used.tokens:,} tokens", Budget(tokens=options.budget_tokens)
+        least = self._ceiling(claim, floor)
+        if options.budget_tokens and (used + least).tokens > options.budget_tokens:
+            spent, needs, cap = f"{used.tokens:,} tokens", f"{least.tokens:,}", Budget(tokens=options.budget_tokens)
         else:
-            spent, cap = f"${used.priced_usd:.2f}", Budget(usd=options.budget.usd)
-        return Pause("budget", f"{spent} spent; the next request could pass the budget of {_describe(cap)}.")
+            spent, needs, cap = f"${used.priced_usd:.2f}", f"${least.priced_usd:.3f}", Budget(usd=options.budget.usd)
+        passes = f"the next request could pass the budget of {_describe(cap)}"
+        return Pause("budget", f"{spent} spent; {passes}, since it must reserve {needs}.")
 
     async def next_settlement(self) -> None:
         await (asyncio.sleep(_GLANCE_SECONDS) if self.is_shared else self._settled.wait())

@@ -102,7 +102,7 @@ def _landed(landing: Landing) -> list[str]:
         news = f"{landing.branch or 'Your working tree'} already has the change."
     elif not landing.branch:
         news = f"Applied to {files} in {landing.repo}, unchecked and uncommitted."
-        steps = [("Review:", "git diff"), ("Undo:", f"orchestrator apply {name} --undo")]
+        steps = [("Review:", "git status; git diff"), ("Undo:", f"orchestrator apply {name} --undo")]
     else:
         proof = f"checked with `{landing.check}`" if landing.check else "unchecked"
         news = f"Merged into {'the new branch ' * (not landing.before)}{landing.branch} as {short}: {files}, {proof}."

@@ -93,7 +93,17 @@ def resume(run: str | None, due: bool, edited: bool, dry_run: bool, as_json: boo
     run_id = _return_to(here, run or "last")
     if dry_run:
         return _rehearse(here.dry_run(run_id, edited=edited), as_json)
-    return attend(here, lambda o: here.resume(run_id, edited=edited, observer=o, **flags), as_json, flags)
+    code = attend(here, lambda o: here.resume(run_id, edited=edited, observer=o, **flags), as_json, flags)
+    if run is None:
+        _name_other_paused(here, run_id)
+    return code
+
+
+def _name_other_paused(here: Client, resumed: str) -> None:
+    """The newest run may not be the one that was meant."""
+    for other in here.list(limit=10):
+        if other.pause and other.id != resumed and not (other.awaited or other.record.parent):
+            tell(f"Run {other.id} ({other.record.workflow}) is paused too: orchestrator resume {other.id}")
 
 
 @click.command()

@@ -61,7 +61,8 @@ def doctor(as_json: bool) -> int:
         }
         if rows := [(f"  {label}", str(value)) for label, value in details.items() if value]:
             answer(*table(rows))
-    answer("", *[f"Problem: {problem}" for problem in found.problems] or ["Ready to run."])
+    ready = "Ready to run." if found.repository else "The settings are in order. To run, go to a git repository."
+    answer("", *[f"Problem: {problem}" for problem in found.problems] or [ready])
     return 2 if found.problems else 0
 
 

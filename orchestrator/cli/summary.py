@@ -42,7 +42,8 @@ def summary(client: Client, run: Run, *, with_changes: bool = True) -> list[str]
     if unnamed:
         lines.append(f"{plural(len(unnamed), 'call')} failed{' as well' if run.error else ''}:")
         lines += [f"  {call.label}: {call.failure.reason}" for call in unnamed if call.failure]
-    if len(failed) == 1 and failed[0].failure and (output := failed[0].failure.output.strip()):
+    if failed and failed[0].failure and (output := failed[0].failure.output.strip()):
+        lines += [f"The output of {failed[0].label} ends:"] * (len(failed) > 1)
         lines += [indented("\n".join(line[:200] for line in output.splitlines()[-_OUTPUT_LINES:]), 4)]
     if run.record.commit != run.record.base:
         stat = f": {client.changes(run.id)}" if with_changes else ""
@@ -54,6 +55,10 @@ def summary(client: Client, run: Run, *, with_changes: bool = True) -> list[str]
     if apart := [call for call in run.unmerged if call.id not in taken]:
         labels = ", ".join(call.label for call in apart[:5]) + ", …" * (len(apart) > 5)
         lines.append(f"{plural(len(apart), 'change')} not merged into the run: {labels}")
+    lines += (
+        f"Call {call.id} was replaced, without your edits by hand. They are in: orchestrator diff {run.id} {call.id}"
+        for call in _edits_left_behind(run)
+    )
     if run.retained:
         lines.append(f"Retained worktree{'s' * (len(run.retained) > 1)}:")
         described = client.worktrees(run.id, sized=False) if with_changes and len(run.retained) <= _DESCRIBED else []
@@ -61,6 +66,8 @@ def summary(client: Client, run: Run, *, with_changes: bool = True) -> list[str]
         lines += [f"  {path}{notes.get(path, '')}" for path in run.retained]
     if run.usage.requests:
         lines.append(f"Used {spending(run.usage)}.")
+    if estimated := run.usage.estimated_requests:
+        lines.append(f"That estimates {plural(estimated, 'request')}. One abandoned in flight counts at its ceiling.")
     return lines + table(_next_commands(run, failed, apart))
 
 
@@ -106,6 +113,12 @@ def _headline(run: Run) -> str:
     return f"Run {run.id} {'is ' * (run.state in ('running', 'queued'))}{run.state}."
 
 
+def _edits_left_behind(run: Run) -> list[CallRecord]:
+    standing = {edit for call in run.calls if call.state != "superseded" for edit in call.edits}
+    latest = {call.edits: call for call in run.calls if not standing.issuperset(call.edits)}
+    return list(latest.values())
+
+
 def _landed(run: Run, landing: Landing) -> str:
     whole = landing.recorded == run.record.commit
     what = f"Call {landing.call}" if landing.call else "It" if whole else "An earlier state of it"
@@ -126,7 +139,7 @@ def _next_commands(run: Run, failed: list[CallRecord], apart: list[CallRecord]) 
             )
     kept = [call for call in (*failed, *run.calls) if call.worktree in (*run.retained, *run.absent)]
     for call in [*kept, *apart][:1]:
-        commands.append(("Review:", f"orchestrator diff {run.id} {name_of(run, call)}"))
+        commands.append(("Left out:" if commands else "Review:", f"orchestrator diff {run.id} {name_of(run, call)}"))
     for call in failed[:1]:
         commands.append(("Details:", f"orchestrator show {run.id} {name_of(run, call)}"))
     for call in run.awaiting[:_QUESTIONS]:
@@ -139,7 +152,7 @@ def _next_commands(run: Run, failed: list[CallRecord], apart: list[CallRecord]) 
     if step := _go_on(run):
         commands.append(("Go on:", one_line(f"orchestrator {step}", 200)))
     if run.state in ("running", "queued"):
-        commands.append(("Follow:", f"orchestrator resume {run.id}"))
+        commands.append(("Follow:", f"orchestrator logs {run.id} --follow"))
     return commands
 
 
@@ -152,6 +165,9 @@ def _go_on(run: Run) -> str | None:
     for call in run.calls:
         if failure and call.id in failure.calls and call.failure and call.failure.kind == "MergeConflict":
             return f"resume {run.id}  # once you have resolved it in: orchestrator worktrees restore {run.id} {call.id}"
+    reasons = [call.failure.reason for call in run.calls if call.failure and call.state == "failed"]
+    if any(f"`{run.record.options.check}`" in reason and reason.endswith("(exit 127)") for reason in reasons):
+        return f"resume {run.id} --check COMMAND  # the check names a program that was not found"
     if method := way_on(run):
         return f"{method} {run.id}" + " --failed" * (method == "retry" and run.state != "cancelled")
     may_be_a_bug = failure and (run.calls or failure.exit_code == 1) and re.search(r"\.(py|ya?ml):\d+", failure.message)

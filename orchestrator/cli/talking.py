@@ -43,7 +43,7 @@ def answer_wait(run: str, name: str, value: str, ahead: bool, by: str | None, as
     elif found.pause and not found.pause.resumes_at:
         tell(f"Answered. Run {run_id} stays paused. {found.pause.detail}", f"Go on: orchestrator resume {run_id}")
     else:
-        tell(f"Answered. Run {run_id} goes on.", f"Follow: orchestrator resume {run_id}")
+        tell(f"Answered. Run {run_id} goes on.", f"Follow: orchestrator logs {run_id} --follow")
 
 
 def ask_in_place(here: Client, run: Run) -> bool:

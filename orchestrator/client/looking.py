@@ -177,5 +177,6 @@ class Looking:
         ids = store.run_ids(run) if run.isalnum() else []
         if len(ids) != 1:
             problem = f"'{run}' fits several runs: {', '.join(ids)}." if ids else f"There is no run '{run}'."
-            raise UsageError(problem, "See them: orchestrator list")
+            as_call = [f"A call comes after its run, as in: last {run}"] * (run.isdigit() and len(run) < 5)
+            raise UsageError(problem, *as_call, "See them: orchestrator list")
         return store.run(ids[0])

@@ -183,7 +183,10 @@ class Running(Talking):
             call for call in run.calls if call.state == "failed" and not call.is_aside
         ]
         for call in chosen:
-            if call.state == "superseded" or call.spec.kind == "edits" or call.is_aside:
+            if call.state == "superseded":
+                files = f"Its files can still be had: orchestrator diff {run.id} {call.id}, or apply, or merge"
+                raise UsageError(f"Call {call.id} has been replaced.", *[files] * (call.commit != call.start))
+            if call.spec.kind == "edits" or call.is_aside:
                 raise UsageError(
                     f"Call {call.id} is not one that the workflow makes.", f"See: orchestrator show {run.id}"
                 )

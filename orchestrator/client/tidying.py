@@ -63,7 +63,8 @@ class Tidying(Errands):
         from orchestrator.housekeeping.worktrees import shrink_one
 
         found = self.show(run)
-        paths = [path for path in listed(found) if not call or path == found.call(call).worktree]
+        chosen = found.call(call) if call else None
+        paths = [path for path in listed(found) if not chosen or path == chosen.worktree]
         for path in paths:
             shrink_one(self._host.store, self.folders, found, path, discard=True)
         return paths

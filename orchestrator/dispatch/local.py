@@ -9,6 +9,7 @@ from orchestrator.calls.gates import share_insistence
 from orchestrator.calls.runtime import Runtime
 from orchestrator.core.clock import POLL_SECONDS
 from orchestrator.core.errors import GitError, LeaseLost, Outage
+from orchestrator.core.figures import moment
 from orchestrator.core.records import Pause, PauseReason, RunRecord
 from orchestrator.dispatch.host import Host
 from orchestrator.dispatch.leases import is_due, leased
@@ -74,7 +75,8 @@ async def attend(
                 host, run_id, lambda run: host.signalled == "interrupt" and run.waker == me.token and bool(run.pause)
             ) as journal:
                 if journal:
-                    endings.record(journal, endings.requested("interrupt", clock.now()), clock.now())
+                    pause = Pause("interrupted", f"It was interrupted while it waited until {moment(wakes)}.")
+                    endings.record(journal, endings.Ending("paused", pause=pause), clock.now())
             raise
 
 

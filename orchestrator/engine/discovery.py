@@ -69,7 +69,8 @@ def find_source(name: str, cwd: Path, folders: Folders, repo: Path | None, *, to
     if not (listed := known.get(_normal(target))):
         files = [target + suffix for suffix in _SUFFIXES if (cwd / (target + suffix)).is_file()]
         near = f"Did you mean '{files[0]}'?" if files else suggest(target, known)
-        raise UsageError(f"Unknown workflow '{target}'. {near}", "See them all: orchestrator workflows")
+        as_task = ['To have an agent do that: orchestrator run task "…"'] * (" " in target)
+        raise UsageError(f"Unknown workflow '{target}'. {near}", *as_task, "See them all: orchestrator workflows")
     if to_run and repo and listed.origin == "repository":
         trust.require_for_workflow(folders, repo, listed.path)
     return Source.read(listed.path, function or None)
