@@ -149,3 +149,23 @@ def test_an_isolated_review_sees_the_change_that_it_is_based_on(project, model):
     )
     body = 'made = await ctx.agent("x", isolation="worktree")\nreturn (await ctx.agent("Review.", base=made.change, read_only=True)).output'
     assert project.run(body).unwrap() == "x\n[exit 0]"
+
+
+def test_a_follow_up_in_a_batch_loses_no_mended_merge_and_buys_no_repair(project, model):
+    def script(seen):
+        if seen.last.text == "Again.":
+            return call("write", path="again.txt", content="x")
+        return writer(seen) if len(seen.prompt.split()[0]) == 1 else "I give up."
+
+    model.script = script
+    check = "(test -e fix -o ! -e x.txt) && test ! -e y.txt"
+    project.cli("run", "batch", *(f"-itasks={name}" for name in "wxyz"), "--check", check)
+    mended, failed = (call for call in project.client.show().calls if call.state == "failed")
+    Path(mended.worktree, "fix").touch()
+    project.retry(mended.id)
+    model.exchanges.clear()
+    run = project.retry("w", tell="Again.")
+    assert project.changed(run) == ["again.txt", "fix", "w.txt", "x.txt", "z.txt"]
+    assert len(model.seen) == 2 and run.retained == [failed.worktree]
+    fork = project.json("fork", "last", "--at", "z")
+    assert fork["state"] == "completed" and Path(failed.worktree).exists() and failed.worktree not in fork["retained"]
