@@ -67,6 +67,11 @@ def write_one_file(seen: Seen) -> Answer:
     return "Done." if seen.turn else call("write", path=f"{seen.prompt.split()[0]}.txt", content="x\n")
 
 
+def run_one_command(seen: Seen) -> Answer:
+    """The same file, from a command, after which nobody knows what has changed without looking."""
+    return "Done." if seen.turn else call("bash", command=f"echo x > {seen.prompt.split()[0]}.txt")
+
+
 def read_notes(seen: Seen) -> Answer:
     """Another file of 2 KB in each turn but the last. The prompt is a name and the number of turns."""
     name, turns = seen.prompt.split()[:2]

@@ -13,6 +13,8 @@ from openai import AsyncOpenAI
 TEXT = {"type": "string"}
 WRITE = {"name": "write", "parameters": {"type": "object", "properties": {"path": TEXT, "content": TEXT}}}
 
+BASH = {"name": "bash", "parameters": {"type": "object", "properties": {"command": TEXT}}}
+
 
 async def git(*args: object, cwd: Path | None = None) -> str:
     # `worktree add` and `remove` can trip over a sibling's half-made entry, so a careful script tries again.
@@ -29,14 +31,17 @@ async def agent(client: AsyncOpenAI, slots: asyncio.Semaphore, worktree: Path) -
         await git("worktree", "add", "--quiet", "--detach", worktree)
         messages = [{"role": "user", "content": worktree.name}]
         while True:
-            tools = [{"type": "function", "function": WRITE}]
+            tools = [{"type": "function", "function": each} for each in (WRITE, BASH)]
             stream = await client.chat.completions.create(model="m", messages=messages, tools=tools, stream=True)
             pieces = [piece async for chunk in stream for piece in chunk.choices[0].delta.tool_calls or []]
             if not pieces:
                 break
-            function = {"name": "write", "arguments": "".join(piece.function.arguments for piece in pieces)}
-            arguments = json.loads(function["arguments"])
-            (worktree / arguments["path"]).write_text(arguments["content"])
+            name, text = pieces[0].function.name, "".join(piece.function.arguments for piece in pieces)
+            function, arguments = {"name": name, "arguments": text}, json.loads(text)
+            if name == "bash":
+                await (await asyncio.create_subprocess_shell(arguments["command"], cwd=worktree)).wait()
+            else:
+                (worktree / arguments["path"]).write_text(arguments["content"])
             call = {"id": pieces[0].id, "type": "function", "function": function}
             messages += [
                 {"role": "assistant", "tool_calls": [call]},

@@ -2,16 +2,19 @@ import os
 import stat
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
-from hypothesis import given, settings
+import pytest
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from orchestrator.core.errors import GitError
 from orchestrator.git.mirror import Mirror
 from orchestrator.git.pool import Pool
 from orchestrator.git.repository import Repository
-from tests.project import git
+from orchestrator.testing import call, steps
+from tests.project import git, wait_until
 
 PATHS = [
     "a.txt",
@@ -79,15 +82,22 @@ def test_after_any_actions_a_reused_worktree_equals_a_fresh_one(project):
     project.commit({})
     mirror = Mirror(project.folder / "repo-0.git")
     base = mirror.pin(Repository.around(project.repo), None, "base").commit
-    fresh = portrait(Pool(mirror, project.folder / "fresh", "run").acquire(base))
+    git(project.repo, "rm", "-rq", "src")
+    project.commit({"new/file": "x"})
+    later = mirror.pin(Repository.around(project.repo), None, "later").commit
+    fresh = {each: portrait(Pool(mirror, project.folder / each, "run").acquire(each)) for each in (base, later)}
 
     @settings(max_examples=150)
-    @given(STEPS, st.booleans())
-    def holds(steps, in_another_process):
+    @given(STEPS, st.booleans(), st.booleans())
+    @example([('echo changed > "$1"', "src/deep/build", ".", False)], False, True)
+    def holds(actions, in_another_process, moves_on):
         folder = Path(tempfile.mkdtemp(dir=project.folder))
         pool = Pool(mirror, folder, "run")
-        worktree = pool.acquire(base)
-        for action, first, second, saved in steps:
+        worktree, wanted = pool.acquire(base), later if moves_on else base
+        time.sleep(0.005)  # so that its files are older than the scrub that follows
+        worktree.soil()
+        worktree.reset(base)
+        for action, first, second, saved in actions:
             worktree.soil()
             # Opening a pipe would wait for a reader.
             command = ["sh", "-c", f'[ -p "$1" ] && rm "$1"; {action}', "sh", f"./{first}", f"./{second}"]
@@ -103,8 +113,34 @@ def test_after_any_actions_a_reused_worktree_equals_a_fresh_one(project):
         pool.release(worktree)
         if in_another_process:
             pool.close()
-        reused = pool.acquire(base)
-        assert reused.path == worktree.path and portrait(reused) == fresh
+        reused = pool.acquire(wanted)
+        assert reused.path == worktree.path and portrait(reused) == fresh[wanted]
         pool.close()
 
     holds()
+
+
+def test_what_one_run_kept_is_gone_for_a_run_that_does_not_keep_it(project):
+    project.configure(tables='[worktree]\nkeep = ["build"]')
+    project.sh("mkdir build; touch build/x")
+    assert project.sh("ls build/x")["ok"]
+    project.configure()
+    assert not project.sh("ls build")["ok"]
+
+
+@pytest.mark.parametrize("form", ["({}) &", "( ({}) & )", "set -m; ({}) & disown"])
+def test_what_a_process_in_the_background_writes_after_its_command_is_saved(project, model, mechanism, form):
+    command = form.format("while [ ! -e go ]; do sleep 0.01; done; touch late")
+
+    def script(seen):
+        if seen.turn == 2:
+            wait_until(lambda: list(project.home.glob("worktrees/*/*/*.work/late")))
+        return [call("bash", command=command), call("write", path="go", content=""), "Done."][seen.turn]
+
+    model.script = script
+    assert project.changed(project.task()) == ["go", "late"]
+
+
+def test_a_file_that_an_edit_stops_ignoring_is_saved(project, model):
+    model.script = steps(call("bash", command="touch .env"), call("write", path=".gitignore", content=""), "Done.")
+    assert project.changed(project.task()) == [".env", ".gitignore"]

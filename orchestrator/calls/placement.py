@@ -134,7 +134,6 @@ class Placement:
         may_be_checked = isinstance(self._spec, AgentSpec) and (self._spec.check or self._uses_shared)
         if may_be_checked and self._own and not self.in_place and self._call.record.doing == "tool":
             await off_loop(leavings.watch, worktree)
-        self._unsaved = True
         self._terminal = self._terminal or Terminal(
             self._runtime,
             self._call,
@@ -145,12 +144,16 @@ class Placement:
             installing=False,
             allowance=allowance,
         )
-        return await self._terminal.run(command, timeout, limit, spec.env if spec else {})
+        try:
+            return await self._terminal.run(command, timeout, limit, spec.env if spec else {})
+        finally:
+            self._unsaved = True
 
     async def end_processes(self) -> None:
         if self._terminal:
+            may_have_written = not self._terminal.is_still
             await self._terminal.close()
-            self._terminal, self._unsaved = None, True
+            self._terminal, self._unsaved = None, self._unsaved or may_have_written
             if self._own:
                 await off_loop(leavings.note, self._own)
 
@@ -270,9 +273,13 @@ class Placement:
         self._call.update(doing=None)
 
     async def _snapshot(self, worktree: Worktree, paths: Sequence[str] | None, new_files: bool) -> None:
-        commit = await off_loop(worktree.snapshot, self._ref, self._call.record.label, paths, new_files=new_files)
-        if paths is None:
-            self._unsaved = False
+        # Before the scan, since a command that ends during it may have written what it misses.
+        self._unsaved = paths is not None and (self._unsaved or any(path.endswith(".gitignore") for path in paths))
+        try:
+            commit = await off_loop(worktree.snapshot, self._ref, self._call.record.label, paths, new_files=new_files)
+        except Exception:
+            self._unsaved |= paths is None
+            raise
         if commit != self.commit:
             self._call.update(commit=commit)
 

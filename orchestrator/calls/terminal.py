@@ -42,6 +42,10 @@ class Terminal:
         self._shell: Shell | None = None
         self._environment: dict[str, str] = {}
 
+    @property
+    def is_still(self) -> bool:
+        return bool(self._shell and self._shell.is_still)
+
     async def run(self, command: Command, timeout: float | None, limit: int, env: Mapping[str, str]) -> Finished:
         self._owner.heed_stop()
         if self._shell and not self._shell.alive:

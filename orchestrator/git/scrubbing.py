@@ -3,7 +3,7 @@
 import os
 import shutil
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,26 +26,27 @@ def remove_empty_parents(root: Path, relative: Path) -> None:
             (root / folder).rmdir()
 
 
-def remove_oddities(root: Path, folder_mode: int, is_kept: Callable[[str], bool]) -> None:
+def remove_oddities(root: Path, folder_mode: int, is_kept: Callable[[str], bool], within: Sequence[str] = ()) -> None:
     """Put folders' modes back, and delete nested git directories, special files, and files with odd modes or links.
 
-    Git then restores the tracked ones among them.
+    Git then restores the tracked ones among them. Without paths to look `within`, it looks everywhere.
     """
     file_modes = (stat.S_IFREG | folder_mode & 0o777, stat.S_IFREG | folder_mode & 0o666)
-    pending = [("", root.stat().st_mode)]
+    if stat.S_IMODE(root.stat().st_mode) != folder_mode:
+        root.chmod(folder_mode)
+    pending = list(within) or os.listdir(root)
     while pending:
-        folder, mode = pending.pop()
-        if stat.S_IMODE(mode) != folder_mode:
-            os.chmod(root / folder, folder_mode)
-        with os.scandir(f"{root}/{folder}") as entries:
-            for entry in entries:
-                found = entry.stat(follow_symlinks=False)
-                if stat.S_ISDIR(found.st_mode) and entry.name != ".git":
-                    if not is_kept(f"{folder}{entry.name}/"):
-                        pending.append((f"{folder}{entry.name}/", found.st_mode))
-                    continue
-                plain = stat.S_ISLNK(found.st_mode) or (found.st_mode in file_modes and found.st_nlink == 1)
-                if (not plain or entry.name == ".git") and not is_kept(folder + entry.name):
-                    if stat.S_ISDIR(found.st_mode):
-                        remove_oddities(Path(entry.path), 0o700, lambda _: False)
-                    remove_tree(Path(entry.path))
+        name = pending.pop()
+        path, is_git = f"{root}/{name}", name.rpartition("/")[2] == ".git"
+        found = os.lstat(path)
+        if stat.S_ISDIR(found.st_mode) and not is_git:
+            if not is_kept(f"{name}/"):
+                if stat.S_IMODE(found.st_mode) != folder_mode:
+                    os.chmod(path, folder_mode)
+                pending += (f"{name}/{inner}" for inner in os.listdir(path))
+            continue
+        plain = stat.S_ISLNK(found.st_mode) or (found.st_mode in file_modes and found.st_nlink == 1)
+        if (is_git or not plain) and not is_kept(name):
+            if stat.S_ISDIR(found.st_mode):
+                remove_oddities(Path(path), 0o700, lambda _: False)
+            remove_tree(Path(path))

@@ -19,6 +19,7 @@ from orchestrator.core.crashpoints import reached
 from orchestrator.core.errors import GitError
 from orchestrator.core.globs import matcher
 from orchestrator.git.agent_git import make_agent_git, restore_settings
+from orchestrator.git.disturbances import Disturbances
 from orchestrator.git.gateway import Git, nul_separated
 from orchestrator.git.mirror import Mirror
 from orchestrator.git.provisions import Provisions
@@ -267,19 +268,24 @@ class Worktree:
         self._index.with_suffix(".lock").unlink(missing_ok=True)
         if not self._index.exists():
             require_room(self.mirror.git, commit, self.slot)
+        disturbances = Disturbances(self.path, self.slot, self.keep)
+        within = [] if is_new else disturbances.take(self.provisions.installed, self.is_kept)
         if self._soiled.exists():
-            remove_oddities(self.path, stat.S_IMODE(self.slot.stat().st_mode), self.is_kept)
+            remove_oddities(self.path, stat.S_IMODE(self.slot.stat().st_mode), self.is_kept, within)
         self.git("read-tree", "--reset", "-u", commit)
         if self.keep and not is_new:
             self.git("clean", "-ffdq", *self._sparing_installed)  # `keep` is for what git ignores
         if not is_new:
-            self.git("clean", "-ffdxq", *self.sparing_kept)
+            self.git("clean", "-ffdxq", *self.sparing_kept, "--", *(f":(literal){path}" for path in within))
+        for path in within:
+            remove_empty_parents(self.path, Path(path))
         self.commit, self._modules = commit, {}
         self._find_submodules(Worktree._check_out)
         for name in (name for name, module in self._modules.items() if module is None):
             remove_tree(self.path / name)
             (self.path / name).mkdir()
         self._soiled.unlink(missing_ok=True)
+        disturbances.forget()
 
     def _find_submodules(self, bring: Callable[["Worktree", str], None]) -> None:
         """Each is filled from the user's own copy of it, or stays empty if they have none with that commit."""

@@ -20,7 +20,7 @@ from orchestrator.core.errors import OrchestratorError
 from orchestrator.core.specs import Command
 from orchestrator.core.tasks import off_loop, uninterrupted
 from orchestrator.process.sandbox.forwarding import Forwarder
-from orchestrator.process.sandbox.inside import COMMAND_LINE
+from orchestrator.process.sandbox.inside import ALONE, COMMAND_LINE
 from orchestrator.process.sandbox.policy import Policy, Sandbox
 from orchestrator.process.trees import MARK_VARIABLE, Tree, end_trees
 
@@ -63,6 +63,7 @@ class Shell:
     def __init__(self, sandbox: Sandbox, policy: Policy) -> None:
         """This blocks. No command starts before `run`, so the caller can first put `tree` on record."""
         self.alive = True
+        self.is_still = True  # no command is running, and none has left a process behind
         self._forwarder = Forwarder()
         self._answers = b""
         self._said = b""  # all of it, to explain a failure to start
@@ -90,6 +91,7 @@ class Shell:
         self, command: Command, *, cwd: Path, env: Mapping[str, str], temp: Path, timeout: float | None, limit: int
     ) -> Finished:
         """At most `limit` bytes of the output come back. After a cancellation, the caller must `close`."""
+        self.is_still = False
         if not self._ready:
             await self._get_ready()
         if isinstance(command, str):
@@ -117,6 +119,7 @@ class Shell:
             if os.fstat(output.fileno()).st_size > MAX_OUTPUT_BYTES:
                 stopped = _TOO_MUCH
             text, whole = _both_ends(output.fileno(), limit)
+        self.is_still, answer = answer.endswith(ALONE), answer.removesuffix(ALONE)
         if whole:
             with suppress(OSError):
                 log.unlink()

@@ -4,7 +4,7 @@ import shutil
 import time
 from dataclasses import replace
 
-from bench_kit import LINUX, Bench
+from bench_kit import LINUX, Bench, run_one_command, write_one_file
 from scratch import commit_all, git
 
 MORE = 8
@@ -31,10 +31,11 @@ def measure(bench: Bench) -> None:
         git(repo, "worktree", "remove", "--force", str(folder / "fresh"))
         return time.perf_counter() - began
 
-    cold = ours(1)
-    one, more, plain = linux.medians(lambda: ours(1), lambda: ours(1 + MORE), fresh)
-    each = (more - one) / MORE
-    print(f"a run of one agent: {cold:.1f} s cold, {one:.2f} s warm; one more {each:.2f} s")
-    print(f"a fresh add and remove: {plain:.1f} s; one more agent is {plain / each:.0f}x faster")
+    print(f"a run of one agent, from cold: {ours(1):.1f} s")
+    for name, bench.model.script in (("a tool", write_one_file), ("a command", run_one_command)):
+        one, more, plain = linux.medians(lambda: ours(1), lambda: ours(1 + MORE), fresh)
+        each = (more - one) / MORE
+        ratio = f"{plain / each:.1f}x as fast as a fresh add and remove, at {plain:.1f} s"
+        print(f"writing with {name}: one agent {one:.2f} s; one more {each:.2f} s, {ratio}")
     shutil.rmtree(bench.folder / "linux-home")
     return shutil.rmtree(folder)

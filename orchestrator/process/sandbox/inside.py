@@ -17,6 +17,7 @@ _LANDLOCK_RESTRICT_SELF, _SIOCSIFFLAGS = 446, 0x8914
 _SIGNALS = (_signal.SIGCHLD, _signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP)
 _IGNORED_BY_PYTHON = (_signal.SIGPIPE, _signal.SIGXFSZ)
 
+ALONE = " alone"
 COMMAND_LINE = (getattr(sys, "_base_executable", sys.executable), "-I", "-S", __file__)
 
 
@@ -120,8 +121,20 @@ def start(outputs: Outputs, argv: list[str], env: dict[str, str], cwd: str, log:
         posix.close(end)
 
 
-def serve(channel: _socket.socket, outputs: Outputs) -> None:
-    """An order is a command to start, or None to kill the one that is running."""
+def is_alone(own_processes: bool) -> bool:
+    """Whether it is certain that nothing which a command started still lives."""
+    try:
+        if own_processes:
+            posix.kill(-1, 0)  # no signal: it asks whether the namespace has any process but its first and this one
+        elif sys.platform == "linux":
+            posix.waitid(posix.P_ALL, 0, posix.WEXITED | posix.WNOHANG | posix.WNOWAIT)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError | ChildProcessError)
+    return False
+
+
+def serve(channel: _socket.socket, outputs: Outputs, own_processes: bool) -> None:
+    """An order is a command to start, or None to kill the one that is running. The answer is its exit status."""
     woken, wake = posix.pipe()
     posix.set_blocking(wake, False)
     _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -139,7 +152,7 @@ def serve(channel: _socket.socket, outputs: Outputs) -> None:
         for pipe in list(outputs.logs):
             outputs.copy(pipe)
         if status is not None:
-            channel.sendall(b"%d\n" % status)
+            channel.sendall(b"%d%s\n" % (status, ALONE.encode() * is_alone(own_processes)))
         if channel.fileno() not in ready:
             continue
         order = marshal.loads(read_order(channel))
@@ -166,7 +179,8 @@ def main() -> None:
     channel = _socket.socket(fileno=0)
     orders = marshal.loads(read_order(channel))
     # Orphans become our children, where they can be found. In a process namespace of our own, they end when we do.
-    adopts = sys.platform == "linux" and not orders.get("own_processes")
+    own_processes = bool(orders.get("own_processes"))
+    adopts = sys.platform == "linux" and not own_processes
     if adopts:
         libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     if orders.get("unshare"):
@@ -176,7 +190,7 @@ def main() -> None:
         restrict(orders["ruleset"])
     channel.sendall(b"\n")
     try:
-        serve(channel, Outputs(orders["output_limit"]))
+        serve(channel, Outputs(orders["output_limit"]), own_processes)
     except (EOFError, ConnectionError):
         while adopts and reap(0)[0]:
             pass
