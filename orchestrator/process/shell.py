@@ -137,7 +137,9 @@ class Shell:
 
     def _end(self) -> None:
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(0.02)  # it exits by itself unless it has children
+            self._process.wait(1 if self.is_still else 0.02)  # it exits by itself unless it has children
+            if self.is_still:
+                return  # which spares a look at every process of the machine
         end_trees([self.tree], watched=True)
         self._process.wait()
 
