@@ -72,6 +72,19 @@ def test_what_uv_installs_is_compiled_once_since_commands_write_no_bytecode(proj
     assert project.sh("ls lib/__pycache__")["output"].startswith("dep.")
 
 
+@pytest.mark.parametrize("damage", ["rm build/*", "mv build other; ln -s other build"])
+def test_setup_runs_again_where_a_call_has_ruined_what_it_installed(project, damage):
+    with_setup(project, INSTALL + 'keep = ["build"]')
+    project.sh(damage)
+    assert (project.sh("cat build/installed")["output"], setups(project)) == ("1", 1)
+
+
+def test_a_setup_that_leaves_a_folder_empty_runs_once(project):
+    with_setup(project, 'setup = "mkdir -p cache"\nkeep = ["cache/"]')
+    project.sh("true")
+    assert (project.sh("ls cache")["ok"], setups(project)) == (True, 0)
+
+
 def test_a_setup_whose_work_is_not_kept_runs_each_time_and_says_why(project):
     with_setup(project, 'setup = "mkdir build; touch build/x stray; echo x >> a.txt"')
     for _ in range(2):

@@ -17,7 +17,7 @@ from orchestrator.core.globs import matcher
 from orchestrator.core.tasks import off_loop
 from orchestrator.core.text import one_line, plural, redact
 from orchestrator.git.checkout import Checkout
-from orchestrator.git.provisions import stamps
+from orchestrator.git.provisions import is_ruined, stamps
 from orchestrator.git.repository import INCLUDE_FILE, Repository
 from orchestrator.git.worktree import Worktree
 from orchestrator.process.nofollow import parent_of
@@ -85,7 +85,9 @@ class Provisioner:
         """Note what the setup made. Returns the part of it that a reset would remove."""
         provisions = worktree.provisions
         left = worktree.git.paths("ls-files", "-z", "--others", "--directory")
-        provisions.installed = [path for path in left if worktree.is_kept(path)]
+        # A folder that is empty already goes without its slash, or it would seem ruined at every reset.
+        kept = filter(worktree.is_kept, left)
+        provisions.installed = [path.rstrip("/") if is_ruined(worktree.path, path) else path for path in kept]
         lost: list[str] = []
         for each in worktree.with_submodules():
             each.git("read-tree", "--reset", "-u", each.commit)

@@ -14,7 +14,7 @@ class Provisions:
     copied: Stamps = field(default_factory=dict)  # from the user's checkout; never saved
     all_copied: bool = False
     made: Stamps = field(default_factory=dict)  # by the setup, and not ignored; work only once they are changed
-    installed: list[str] = field(default_factory=list)  # by the setup, and matching `keep`; a folder ends in a slash
+    installed: list[str] = field(default_factory=list)  # by the setup, and matching `keep`; a full folder ends in /
     setup: str | None = None  # digest of the setup that last succeeded here, with its inputs
     all_kept: bool = False  # it left nothing else
     ignored_before: list[str] | None = None  # while an agent's commands may be running, what was ignored before them
@@ -37,7 +37,7 @@ class Provisions:
 
     def after_reset(self, root: Path) -> "Provisions":
         """A setup still stands only if all that it left is still there."""
-        installed = [path for path in self.installed if os.path.lexists(root / path)]
+        installed = [path for path in self.installed if not is_ruined(root, path)]
         stands = self.all_kept and installed == self.installed
         return Provisions(installed=installed, setup=self.setup if stands else None, all_kept=stands)
 
@@ -46,6 +46,14 @@ class Provisions:
 
     def is_as_made(self, root: Path, path: str) -> bool:
         return path in self.made and stamps(root, [path])[path] == self.made[path]
+
+
+def is_ruined(root: Path, installed: str) -> bool:
+    """It is gone; or it was a folder, and has been emptied or replaced."""
+    path = root / installed
+    if not installed.endswith("/"):
+        return not os.path.lexists(path)
+    return path.is_symlink() or not path.is_dir() or not any(path.iterdir())
 
 
 def stamps(root: Path, paths: Iterable[str]) -> Stamps:

@@ -245,6 +245,9 @@ class Worktree:
             self._scrub(commit)
         self.accounted = True
         if self.provisions != (lasting := self.provisions.after_reset(self.path)):
+            for ruin in (self.path / name for name in self.provisions.installed if name not in lasting.installed):
+                if ruin.parent.resolve() == ruin.parent:
+                    remove_tree(ruin)
             self.provisions = lasting
             lasting.save(self.slot)
 
