@@ -239,3 +239,45 @@ def test_a_second_landing_speaks_only_of_what_is_new_in_it(project, model):
     project.retry()
     project.cli("merge")
     assert git(project.repo, "log", "-2", "--format=%s").splitlines() == ["y", "x"]
+
+
+def clashing_batch(project, model, *flags):
+    """Three tasks rewrite one line. The first is merged, and the second is mended by hand."""
+
+    def script(seen):
+        if seen.last.role == "tool" or len(name := seen.prompt.split()[0]) > 1:
+            return "Done."
+        return call("bash", command=seen.last.text if seen.turn else f"echo {name} > a.txt")
+
+    model.script = script
+    project.cli("run", "batch", *(f"-itasks={name}" for name in "abc"), *flags)
+    Path(project.client.show().call("5").worktree, "a.txt").write_text("a and b\n")
+    assert project.file(project.retry("5"), "a.txt") == "a and b\n"
+    model.exchanges.clear()
+
+
+@pytest.mark.parametrize(("told", "added", "repairs"), [("a", ["more"], 0), ("c", [], 1)])
+def test_a_follow_up_pushes_no_merged_work_out(project, model, told, added, repairs):
+    clashing_batch(project, model)
+    run = project.retry(told, tell="touch more")
+    assert (project.changed(run), project.file(run, "a.txt")) == (["a.txt", *added], "a and b\n")
+    assert len(model.seen) == 2 + repairs
+
+
+def test_a_mended_merge_is_only_checked_again_under_another_check(project, model):
+    clashing_batch(project, model, "--check", "true")
+    run = project.resume(check="test -f a.txt")
+    assert project.file(run, "a.txt") == "a and b\n" and run.call("5").outcome.checked
+    assert checks(project)[-1].command == "test -f a.txt" and len(model.seen) <= 1  # for the one that still fails
+
+
+def test_a_mend_fits_again_when_the_change_that_it_met_is_undone(project, model):
+    clashing_batch(project, model)
+    assert project.retry("a", tell="echo other > a.txt").call("5").state == "failed"
+    assert project.file(project.retry("a", tell="echo a > a.txt"), "a.txt") == "a and b\n"
+
+
+def test_a_binary_conflict_that_is_left_as_it_stands_is_named(project):
+    project.run(CLASH.format(count=2, options="").replace("touch f{n}", "printf '\\\\0%s' {n} > bin"))
+    Path(project.cli("worktrees", "restore", "last", "m1").stdout.strip(), "a.txt").write_text("both\n")
+    assert "only one side of the conflict in bin is kept" in project.cli("resume").stderr

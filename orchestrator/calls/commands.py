@@ -9,7 +9,7 @@ from orchestrator.core.records import Outcome
 from orchestrator.core.specs import CommandSpec
 from orchestrator.core.tasks import off_loop
 from orchestrator.core.text import command_line, one_line
-from orchestrator.landing.combine import combine
+from orchestrator.landing.combine import combine, with_edits
 
 MAX_OUTPUT = 2**20
 
@@ -44,15 +44,14 @@ async def note_edits(call: Call, place: Placement) -> None:
 
 async def start_over(call: Call, place: Placement, start: str, files: str) -> None:
     """Begin from `files`, dropping what an earlier attempt did but keeping what a person has edited since."""
-    record, mirror, edited = call.record, call.runtime.mirror, files
+    record, mirror = call.record, call.runtime.mirror
     await note_edits(call, place)
     if place.in_place:
         call.update(start=start)
         return
     edits = call.record.edits
     try:
-        for before, after in edits:
-            edited = await off_loop(combine, mirror, edited, before, after, "Edits by hand")
+        edited = await off_loop(with_edits, mirror, files, edits)
     except MergeConflict as conflict:
         if record.touched:
             # They build on what the earlier attempt wrote, so the files stay as the person left them.

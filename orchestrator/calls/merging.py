@@ -1,6 +1,7 @@
 """`ctx.merge`: through the queue with others if it can, and otherwise alone, with a repair if it may have one."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator.agents.tools import TOOLS
@@ -14,14 +15,14 @@ from orchestrator.calls.starts import begin, outcome_of
 from orchestrator.config.prompts import render
 from orchestrator.core.conversation import Message
 from orchestrator.core.crashpoints import reached
-from orchestrator.core.errors import CheckFailed
+from orchestrator.core.errors import CheckFailed, MergeConflict
 from orchestrator.core.events import Logged
 from orchestrator.core.landings import CheckResult
 from orchestrator.core.records import Outcome
 from orchestrator.core.specs import AgentSpec, Command, MergeSpec, Span
 from orchestrator.core.tasks import off_loop
-from orchestrator.core.text import command_line, shorten
-from orchestrator.landing.combine import Merged, commit_on, conflict_in, marked, merge_base, merge_trees
+from orchestrator.core.text import command_line, shorten, some
+from orchestrator.landing.combine import Merged, commit_on, conflict_in, marked, merge_base, merge_trees, with_edits
 from orchestrator.landing.queue import Chain, Waiting
 from orchestrator.landing.remerging import remerge
 
@@ -105,6 +106,9 @@ class _Merge:
                 call.update(tally=replace(call.tally, repairs=1))
         if task:
             await converse(call, place, self._repairer(task), lambda: self._judge(merged))
+        worked_on = await off_loop(mirror.files, merged.tree, place.commit) if merged.conflicts else ()
+        if left := [path for path in merged.conflicts if path not in worked_on]:
+            call.emit(Logged(f"only one side of the conflict in {some(left)} is kept, as git had left it", call.id))
         await call.runtime.shared.write_to_checkout(place.commit)
         return Outcome(await outcome_of(call), checked=bool(spec.check))
 
@@ -113,8 +117,16 @@ class _Merge:
         call, mirror, mended = self._call, self._mirror, self._place.commit
         old_start, edits = call.record.start, call.record.edits
         assert old_start
-        old = await off_loop(merge_trees, mirror, old_start, base, self._spec.change.commit)
-        tree = await off_loop(remerge, mirror, old_start, old, mended, start, merged)
+
+        def carried() -> str | None:
+            if edits and marked(mirror, old_start, mended):
+                # An earlier move has left markers. The edits may fit again, as when that move has been undone.
+                with suppress(MergeConflict):
+                    return mirror.tree(with_edits(mirror, commit_on(mirror, start, merged.tree, "Merged"), edits))
+            old = merge_trees(mirror, old_start, base, self._spec.change.commit)
+            return remerge(mirror, old_start, old, mended, start, merged)
+
+        tree = await off_loop(carried)
         if tree is None:
             call.emit(Logged(f"is merged anew, since what was mended no longer fits: see commit {mended}", call.id))
             tree, edits = merged.tree, ()

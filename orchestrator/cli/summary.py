@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 EXIT_CODES = {"completed": 0, "queued": 0, "running": 0, "paused": 75, "cancelled": 130}
 _OUTPUT_LINES = 8
+_REPLACED = "  Its call was replaced, so edits there are not adopted."
 _QUESTIONS = 5
 _DESCRIBED = 32  # each diffstat is a scan of a worktree
 
@@ -63,7 +64,8 @@ def summary(client: Client, run: Run, *, with_changes: bool = True) -> list[str]
         lines.append(f"Retained worktree{'s' * (len(run.retained) > 1)}:")
         described = client.worktrees(run.id, sized=False) if with_changes and len(run.retained) <= _DESCRIBED else []
         notes = {each.path: f"  ({each.label}: {each.changes})" for each in described}
-        lines += [f"  {path}{notes.get(path, '')}" for path in run.retained]
+        replaced = {call.worktree for call in run.calls if call.state == "superseded"}
+        lines += [f"  {path}{notes.get(path, '')}{_REPLACED * (path in replaced)}" for path in run.retained]
     if run.usage.requests:
         lines.append(f"Used {spending(run.usage)}.")
     if estimated := run.usage.estimated_requests:

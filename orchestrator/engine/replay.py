@@ -13,7 +13,7 @@ from orchestrator.calls.steps import running_step
 from orchestrator.core.errors import CALL_FAILURES, UsageError
 from orchestrator.core.events import Happening
 from orchestrator.core.records import CallRecord, Pause
-from orchestrator.core.specs import Spec, StepSpec
+from orchestrator.core.specs import MergeSpec, Spec, StepSpec
 from orchestrator.core.tasks import uninterrupted
 from orchestrator.engine.asides import Asides
 from orchestrator.engine.identity import ask_of, digest
@@ -75,15 +75,20 @@ class Replay:
                     self._journal.update_call(call, spec=spec)  # the stored one has no secret in it
                 lead = round(time.monotonic() - last_answer.get(), 3)
                 fields = {"ask": ask, "position": position, "label": label, "phase": phase, "lead": lead}
+                has_place = not call and self._is_revised_merge(spec)
                 call = call or await self._carry_over_or_add(spec, fields)
                 if objects.undo:
                     self.objects[call] = objects
                 if not self._is_settled(call):
-                    await self._run(call, objects)
+                    await self._run(call, objects, has_place=has_place)
         await self._unless_stopping()
         self.delivered.add(call)
         last_answer.set(time.monotonic())
         return unless_failed(self._journal.calls[call])
+
+    def _is_revised_merge(self, spec: Spec) -> bool:
+        """Which of two merges comes first decides which one conflicts, so a revision keeps their order."""
+        return isinstance(spec, MergeSpec) and self._journal.run.revision > 0
 
     def _is_settled(self, call: str) -> bool:
         """A job's outcome is not, until a driver has given it a place in the order."""
@@ -111,17 +116,20 @@ class Replay:
         note, since = self._earlier.why_new(ask, position), len(self.runtime.shared.history)
         passed_over: list[CallRecord] = []
         while earlier := self._earlier.claim(spec, ask, position, anywhere=not passed_over):
-            await self.order.turn(Stage.EARLIER_REVISION, earlier.seq or math.inf)
+            is_new_try = isinstance(spec, MergeSpec) and earlier.ask != ask and not earlier.outcome
+            await self.order.turn(Stage.EARLIER_REVISION, math.inf if is_new_try else earlier.seq or math.inf)
             if await self._earlier.carry_over(earlier, spec, since, fields):
                 return earlier.id
             note = (self._journal.calls[earlier.id].note or "").replace("not reused", "runs again")
             passed_over.append(earlier)
+        if self._is_revised_merge(spec) and not passed_over:
+            await self.order.turn(Stage.EARLIER_REVISION, self._earlier.place_of_merge(position))
         if isinstance(spec, StepSpec) and (passed_over or self._earlier.was_retried(ask, position)):
             spec = replace(spec, redone=len(self._journal.calls))
         # What a person fixed by hand for a command is made again for the one that takes its place.
         return self._journal.add_call(spec, note=note, edits=passed_over[0].edits if passed_over else (), **fields)
 
-    async def _run(self, call: str, objects: Objects) -> None:
+    async def _run(self, call: str, objects: Objects, *, has_place: bool) -> None:
         record = self._journal.calls[call]
         if self.holding:
             self.objects[call] = objects
@@ -132,7 +140,7 @@ class Replay:
             # The workflow cancelled it last time. It is given as long to do so again, with nothing spent.
             await asyncio.sleep((record.ended or 0) - record.created + PATIENCE_SECONDS)
         # A writer that was under way goes first, so that it has its turn back before any other can ask.
-        if not (record.spec.writes_shared and (record.touched or record.model)):
+        if not (has_place or (record.spec.writes_shared and (record.touched or record.model))):
             await self.order.caught_up()
         await self._unless_stopping()
         task = self.running[call] = asyncio.create_task(execute(self.runtime, call, current_scope.get().path, objects))

@@ -1,5 +1,6 @@
 """After an edit or a retry, deciding which calls of earlier revisions still stand."""
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,15 @@ from orchestrator.engine.identity import ask_of
 from orchestrator.engine.revisions import reopen
 
 
+def _is_mended_merge(call: CallRecord) -> bool:
+    return isinstance(call.spec, MergeSpec) and bool(call.touched or call.edits)
+
+
+def _outlives_its_check(call: CallRecord) -> bool:
+    """It goes on under a corrected one: an agent that has not passed it, or a merge that holds work of its own."""
+    return call.touched if isinstance(call.spec, MergeSpec) else not call.outcome
+
+
 class Earlier:
     """Work that an edit once superseded is still here, so undoing that edit costs nothing."""
 
@@ -19,27 +29,33 @@ class Earlier:
         self._runtime = runtime
         self._journal = runtime.journal
         self._unclaimed: dict[str, dict[str, CallRecord]] = defaultdict(dict)
-        self._unfinished: dict[str, dict[str, CallRecord]] = defaultdict(dict)  # agents, by their ask less its check
+        self._recheckable: dict[str, dict[str, CallRecord]] = defaultdict(dict)  # by their ask less its check
+        self._merged: dict[str, int] = {}  # by position
         self._retried: set[tuple[str, str]] = set()
         for call in sorted(self._journal.calls.values(), key=lambda call: call.state == "superseded"):
             if call.retried:
                 self._retried.add((call.ask, call.position))
             elif call.revision < self._journal.run.revision and (call.state != "superseded" or call.outcome):
                 self._unclaimed[call.ask][call.id] = call
-                if isinstance(call.spec, AgentSpec) and not call.outcome:
-                    self._unfinished[ask_of(replace(call.spec, check=None))][call.id] = call
+                if isinstance(call.spec, AgentSpec | MergeSpec) and _outlives_its_check(call):
+                    self._recheckable[ask_of(replace(call.spec, check=None))][call.id] = call
+            if isinstance(call.spec, MergeSpec) and call.state == "completed" and call.seq:
+                self._merged[call.position] = call.seq
 
     def claim(self, spec: Spec, ask: str, position: str, *, anywhere: bool) -> CallRecord | None:
         """A call that asked the same. It may have stood elsewhere, since an edit can shift the items of a list."""
         retried = (ask, position) in self._retried
         calls = [call for call in self._unclaimed.get(ask, {}).values() if not (retried and call.state == "superseded")]
-        if not calls and self._unfinished and isinstance(spec, AgentSpec):
-            # An agent that has not passed its check goes on under a corrected one.
-            unfinished = self._unfinished.get(ask_of(replace(spec, check=None)), {}).values()
-            calls = [call for call in unfinished if call.id in self._unclaimed[call.ask]]
+        if not calls and self._recheckable and isinstance(spec, AgentSpec | MergeSpec):
+            alike = self._recheckable.get(ask_of(replace(spec, check=None)), {}).values()
+            calls = [call for call in alike if call.id in self._unclaimed[call.ask]]
         elsewhere = calls[0] if calls and anywhere and not retried else None
         call = next((call for call in calls if call.position == position), elsewhere)
         return self._unclaimed[call.ask].pop(call.id) if call else None
+
+    def place_of_merge(self, position: str) -> float:
+        """A new merge takes the place of the one that it replaces, if that was in. Otherwise it must push out none."""
+        return self._merged.get(position, math.inf)
 
     def was_retried(self, ask: str, position: str) -> bool:
         return (ask, position) in self._retried
@@ -69,6 +85,7 @@ class Earlier:
         # A change is the same change whatever its commits are called.
         changes = {name: value for name, value in vars(spec).items() if isinstance(value, Span)}
         goes_on = state == "failed" and vars(spec) != vars(call.spec) | changes
+        goes_on |= state == "completed" and call.ask != fields["ask"]
         finished = state in ("completed", "failed") and not goes_on
         takes_turn = finished and spec.writes_shared
         await shared.replay_edits()
@@ -80,7 +97,7 @@ class Earlier:
             by_tree = call.start and not (spec.base or is_apart) and (finished or not spec.writes_shared)
             starts = [shared.commit] if takes_turn else shared.history[since - 1 :]
             has_moved = by_tree and not await self._is_among(call, starts)
-            if has_moved and not (isinstance(spec, MergeSpec) and (call.touched or call.edits)):
+            if has_moved and not _is_mended_merge(call):
                 journal.change_call(call.id, "superseded", note="not reused: the tree that it starts from has changed")
                 return False
             with journal.writing():

@@ -57,6 +57,13 @@ def combine(mirror: Mirror, onto: str, base: str, commit: str, message: str) -> 
     return commit_on(mirror, onto, merged.tree, message)
 
 
+def with_edits(mirror: Mirror, commit: str, edits: Sequence[tuple[str, str]]) -> str:
+    """Raises MergeConflict."""
+    for before, after in edits:
+        commit = combine(mirror, commit, before, after, "Edits by hand")
+    return commit
+
+
 def marked(mirror: Mirror, onto: str, commit: str) -> tuple[str, ...]:
     """The files to which `commit` adds a marker of our conflicts, or its leftovers of a file that met a folder."""
     moved = (path for path in mirror.files(onto, commit) if re.search(r"~([0-9a-f]{40}|[0-9a-f]{64})$", path))
