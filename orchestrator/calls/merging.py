@@ -124,7 +124,7 @@ class _Merge:
                 with suppress(MergeConflict):
                     return mirror.tree(with_edits(mirror, commit_on(mirror, start, merged.tree, "Merged"), edits))
             old = merge_trees(mirror, old_start, base, self._spec.change.commit)
-            return remerge(mirror, old_start, old, mended, start, merged)
+            return remerge(mirror, old_start, old, mended, start, merged, by_hand=bool(edits))
 
         tree = await off_loop(carried)
         if tree is None:

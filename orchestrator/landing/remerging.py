@@ -4,7 +4,9 @@ from orchestrator.git.mirror import Mirror
 from orchestrator.landing.combine import Merged, commit_on, marked, merge_trees, raw_entries, tree_with
 
 
-def remerge(mirror: Mirror, old_start: str, old: Merged, mended: str, start: str, new: Merged) -> str | None:
+def remerge(
+    mirror: Mirror, old_start: str, old: Merged, mended: str, start: str, new: Merged, *, by_hand: bool
+) -> str | None:
     """The tree of `new`, with what the commit `mended` made of `old`, and with markers where the two meet.
 
     None if they meet in a way that no marker shows, which would pass for resolved.
@@ -14,7 +16,14 @@ def remerge(mirror: Mirror, old_start: str, old: Merged, mended: str, start: str
     if clashing := set(carried.conflicts):
         # Markers name their start, so those of two merges always differ. A resolution is applied to the start itself.
         resolved = merge_trees(mirror, start, old_start, mended)
-        entries = raw_entries(mirror.git.paths("diff-tree", "-r", "-z", tree, resolved.tree))
-        tree = tree_with(mirror, tree, {path: entry for path, entry in entries.items() if path in clashing})
-        conflicts |= clashing.intersection(resolved.conflicts)
+        outdated = clashing.intersection(resolved.conflicts)
+        # An agent's answer to a conflict that is no longer there is dropped. A person decides about their own.
+        moot = set() if by_hand else outdated.intersection(old.conflicts).difference(new.conflicts)
+        tree = _taking(mirror, _taking(mirror, tree, resolved.tree, clashing), new.tree, moot)
+        conflicts |= outdated - moot
     return tree if conflicts <= set(marked(mirror, start, tree)) else None
+
+
+def _taking(mirror: Mirror, tree: str, source: str, paths: set[str]) -> str:
+    entries = raw_entries(mirror.git.paths("diff-tree", "-r", "-z", tree, source))
+    return tree_with(mirror, tree, {path: entry for path, entry in entries.items() if path in paths})
