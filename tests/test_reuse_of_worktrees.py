@@ -101,7 +101,8 @@ def test_after_any_actions_a_reused_worktree_equals_a_fresh_one(project):
             worktree.soil()
             # Opening a pipe would wait for a reader.
             command = ["sh", "-c", f'[ -p "$1" ] && rm "$1"; {action}', "sh", f"./{first}", f"./{second}"]
-            if os.access(worktree.path, os.X_OK) and not (worktree.path / "src/.gitignore").is_fifo():
+            rules = worktree.path / "src/.gitignore"
+            if os.access(worktree.path, os.X_OK) and not (os.path.exists(rules) and rules.is_fifo()):
                 subprocess.run(
                     command, cwd=worktree.path, env={**os.environ, "TMPDIR": str(worktree.temp)}, capture_output=True
                 )
