@@ -2,11 +2,15 @@ import asyncio
 import os
 import shutil
 import subprocess
+import threading
+from pathlib import Path
 
 import pytest
 
 from orchestrator import Client
+from orchestrator.git.mirror import Mirror
 from orchestrator.git.pool import MAX_IDLE
+from orchestrator.git.repository import Repository
 from orchestrator.testing import call, steps
 from tests.project import contents, git, writer
 
@@ -132,3 +136,25 @@ def test_work_outlives_the_users_clone(project):
     git(run.record.git_dir, "gc", "-q", "--prune=now")
     assert "+work" in project.cli("diff", run.id, cwd=project.folder).stdout
     assert "+more" in project.cli("diff", run.id, "last", cwd=project.folder).stdout
+
+
+def test_a_mirror_is_made_though_objects_come_and_go_meanwhile(project):
+    (project.repo / ".git/objects/00").mkdir(exist_ok=True)
+    done = threading.Event()
+
+    def churn():
+        drafts = [project.repo / f".git/objects/00/tmp_obj_{n}" for n in range(50)]
+        while not done.is_set():
+            for act in (Path.touch, Path.unlink):
+                list(map(act, drafts))
+
+    (thread := threading.Thread(target=churn)).start()
+    try:
+        for number in range(20):
+            mirror = Mirror(project.folder / f"repo-{number}.git")
+            assert mirror.pin(Repository.around(project.repo), None, "base").commit == git(
+                project.repo, "rev-parse", "@"
+            )
+    finally:
+        done.set()
+        thread.join()

@@ -75,6 +75,12 @@ def portrait(worktree):
     )
 
 
+def has_pipe_for_rules(worktree):
+    """Git would wait on it until its timeout."""
+    rules = (Path(folder, ".gitignore") for folder, _, names in os.walk(worktree.path) if ".gitignore" in names)
+    return any(os.path.exists(file) and file.is_fifo() for file in rules)
+
+
 def test_after_any_actions_a_reused_worktree_equals_a_fresh_one(project):
     project.write({"run.sh": "true", "src/deep/x": "x"})
     (project.repo / "run.sh").chmod(0o755)
@@ -101,13 +107,12 @@ def test_after_any_actions_a_reused_worktree_equals_a_fresh_one(project):
             worktree.soil()
             # Opening a pipe would wait for a reader.
             command = ["sh", "-c", f'[ -p "$1" ] && rm "$1"; {action}', "sh", f"./{first}", f"./{second}"]
-            rules = worktree.path / "src/.gitignore"
-            if os.access(worktree.path, os.X_OK) and not (os.path.exists(rules) and rules.is_fifo()):
+            if os.access(worktree.path, os.X_OK) and not has_pipe_for_rules(worktree):
                 subprocess.run(
                     command, cwd=worktree.path, env={**os.environ, "TMPDIR": str(worktree.temp)}, capture_output=True
                 )
                 try:
-                    if saved:
+                    if saved and not has_pipe_for_rules(worktree):
                         worktree.snapshot("snapshot", "Saved")
                 except GitError:
                     pass  # the call would be retained; a reset must cope all the same
