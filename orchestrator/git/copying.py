@@ -41,10 +41,8 @@ def clone(repository: Repository, mirror: Path) -> None:
     # Git touches an object that it is asked to store again, and a hard link would show that in the user's repository.
     if sum(pack.stat().st_size for pack in repository.common_dir.glob("objects/pack/*.pack")) < LARGEST_COPY:
         options.append("--no-hardlinks")
-    git, command = (
-        Git(mirror.parent, as_user=True),
-        ("clone", *options, *borrowed, str(repository.common_dir), str(draft)),
-    )
+    git = Git(mirror.parent, as_user=True)
+    command = ("clone", *options, *borrowed, str(repository.common_dir), str(draft))
     # Copying files is much the quicker, but fails when one goes meanwhile, as during a commit or a gc.
     if git.run(*command, ok=None).code:
         git(*command, "--no-local")
