@@ -12,7 +12,6 @@ from openai import AsyncOpenAI
 
 TEXT = {"type": "string"}
 WRITE = {"name": "write", "parameters": {"type": "object", "properties": {"path": TEXT, "content": TEXT}}}
-
 BASH = {"name": "bash", "parameters": {"type": "object", "properties": {"command": TEXT}}}
 
 

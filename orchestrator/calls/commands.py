@@ -19,6 +19,7 @@ async def run_sh(call: Call, place: Placement, spec: CommandSpec) -> Outcome:
     start = await begin(call)
     await call.hold(call.runtime.job_slots)
     call.mark_running()
+    await note_edits(call, place)
     await start_over(call, place, start, start)
     await place.files(for_commands=True)
     call.update(doing="command", touched=True)
@@ -43,13 +44,12 @@ async def note_edits(call: Call, place: Placement) -> None:
 
 
 async def start_over(call: Call, place: Placement, start: str, files: str) -> None:
-    """Begin from `files`, dropping what an earlier attempt did but keeping what a person has edited since."""
+    """Begin from `files`, dropping what an earlier attempt did but keeping the edits that are on record."""
     record, mirror = call.record, call.runtime.mirror
-    await note_edits(call, place)
     if place.in_place:
         call.update(start=start)
         return
-    edits = call.record.edits
+    edits = record.edits
     try:
         edited = await off_loop(with_edits, mirror, files, edits)
     except MergeConflict as conflict:
@@ -61,5 +61,5 @@ async def start_over(call: Call, place: Placement, start: str, files: str) -> No
             # They were made for the call whose place this one takes, which still has them.
             call.emit(Logged(f"goes without the edits made by hand earlier, which meet {conflict.reason}", call.id))
             edited, edits = files, ()
-    if (start, edited, edits) != (record.start, place.commit, call.record.edits) or record.doing == "command":
+    if (start, edited, edits) != (record.start, place.commit, record.edits) or record.doing == "command":
         await place.put(edited, start=start, edits=edits, doing=None)

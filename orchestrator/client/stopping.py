@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
 
 from orchestrator.client.planning import Planning
 from orchestrator.client.talking import user_name
 from orchestrator.core.errors import UsageError
 from orchestrator.core.reports import Run
-
-if TYPE_CHECKING:
-    pass
 
 
 class Stopping(Planning):

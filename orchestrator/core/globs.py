@@ -13,6 +13,11 @@ def matcher(globs: Iterable[str]) -> Callable[[str], bool]:
     return GitIgnoreSpec.from_lines(line for glob in anchored for line in islice(_expand(glob), 1000)).match_file
 
 
+def escaped(path: str) -> str:
+    """As a glob that matches only itself."""
+    return re.sub(r"([\\*?\[ ])", r"\\\1", path)
+
+
 def _expand(glob: str) -> Iterator[str]:
     if braces := re.search(r"(?<!\\)\{([^{}]*,[^{}]*)\}", glob):
         for choice in braces[1].split(","):

@@ -1,7 +1,6 @@
 """Answering a workflow's call from the journal, or else running it."""
 
 import asyncio
-import math
 import time
 from dataclasses import replace
 from typing import Any
@@ -116,8 +115,7 @@ class Replay:
         note, since = self._earlier.why_new(ask, position), len(self.runtime.shared.history)
         passed_over: list[CallRecord] = []
         while earlier := self._earlier.claim(spec, ask, position, anywhere=not passed_over):
-            is_new_try = isinstance(spec, MergeSpec) and earlier.ask != ask and not earlier.outcome
-            await self.order.turn(Stage.EARLIER_REVISION, math.inf if is_new_try else earlier.seq or math.inf)
+            await self.order.turn(Stage.EARLIER_REVISION, self._earlier.place_of(earlier, ask))
             if await self._earlier.carry_over(earlier, spec, since, fields):
                 return earlier.id
             note = (self._journal.calls[earlier.id].note or "").replace("not reused", "runs again")

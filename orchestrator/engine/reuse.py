@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.calls.runtime import Runtime
-from orchestrator.core.records import CallRecord, CallState
+from orchestrator.core.records import CallRecord, CallState, Tally
 from orchestrator.core.specs import AgentSpec, MergeSpec, Span, Spec, StepSpec
 from orchestrator.core.tasks import off_loop
 from orchestrator.engine.identity import ask_of
@@ -52,6 +52,11 @@ class Earlier:
         elsewhere = calls[0] if calls and anywhere and not retried else None
         call = next((call for call in calls if call.position == position), elsewhere)
         return self._unclaimed[call.ask].pop(call.id) if call else None
+
+    def place_of(self, call: CallRecord, ask: str) -> float:
+        """In the order of delivery. A merge that is not in, and is tried under another check, goes last."""
+        is_new_try = isinstance(call.spec, MergeSpec) and call.ask != ask and not call.outcome
+        return call.seq if call.seq and not is_new_try else math.inf
 
     def place_of_merge(self, position: str) -> float:
         """A new merge takes the place of the one that it replaces, if that was in. Otherwise it must push out none."""
@@ -105,7 +110,7 @@ class Earlier:
                 if has_moved:
                     # What was paid for or mended by hand comes along. One that had failed gets no more repairs.
                     reopen(journal, call.id, "goes on: it is put on top of a tree that has changed, and checked again")
-                    journal.update_call(call.id, touched=True, **{"tally": call.tally} if state == "failed" else {})
+                    journal.update_call(call.id, touched=True, tally=call.tally if state == "failed" else Tally())
                 elif goes_on:
                     reopen(journal, call.id, "goes on: its check or its limits have changed")
                 elif finished:

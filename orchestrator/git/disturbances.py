@@ -4,10 +4,11 @@ Whatever is made, moved, linked or given another mode gets a new change time, wh
 """
 
 import os
-import re
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+from orchestrator.core.globs import escaped
 
 _FIND = "/usr/bin/find"
 _MOST = 500  # past that, looking everywhere is as quick
@@ -30,7 +31,7 @@ class Disturbances:
         try:
             if self._stamp.read_text() != self._rules:
                 return []
-            folders = [re.sub(r"([\\*?\[])", r"\\\1", path[:-1]) for path in installed if path.endswith("/")]
+            folders = [escaped(path[:-1]) for path in installed if path.endswith("/")]
             pruning = [word for folder in folders[:50] for word in ("-path", f"./{folder}", "-prune", "-o")]
             command = [_FIND, ".", *pruning, "!", "-name", ".", "-cnewer", str(self._stamp), "-print0", "-prune"]
             found = subprocess.run(command, cwd=self._root, env={}, capture_output=True, check=True, process_group=0)

@@ -17,7 +17,7 @@ import psutil
 
 from orchestrator.core.crashpoints import reached
 from orchestrator.core.errors import GitError
-from orchestrator.core.globs import matcher
+from orchestrator.core.globs import escaped, matcher
 from orchestrator.git.agent_git import make_agent_git, restore_settings
 from orchestrator.git.disturbances import Disturbances
 from orchestrator.git.gateway import Git, nul_separated
@@ -216,7 +216,7 @@ class Worktree:
 
     @property
     def _sparing_installed(self) -> list[str]:
-        return ["--exclude=/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in self.provisions.installed[:1000]]
+        return [f"--exclude=/{escaped(path)}" for path in self.provisions.installed[:1000]]
 
     def _stage_deletions(self) -> list[str]:
         """Returns the tracked files that may have been edited.
@@ -272,8 +272,10 @@ class Worktree:
         if not self._index.exists():
             require_room(self.mirror.git, commit, self.slot)
         disturbances = Disturbances(self.path, self.slot, self.keep)
-        within = [] if is_new else disturbances.take(self.provisions.installed, self.is_kept)
-        if self._soiled.exists():
+        within: list[str] = []
+        # With no command to clear up after, git's own walk is quicker than finding out where to walk.
+        if self._soiled.exists() and not is_new:
+            within = disturbances.take(self.provisions.installed, self.is_kept)
             remove_oddities(self.path, stat.S_IMODE(self.slot.stat().st_mode), self.is_kept, within)
         self.git("read-tree", "--reset", "-u", commit)
         if self.keep and not is_new:

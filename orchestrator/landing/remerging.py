@@ -19,7 +19,9 @@ def remerge(
         outdated = clashing.intersection(resolved.conflicts)
         # An agent's answer to a conflict that is no longer there is dropped. A person decides about their own.
         moot = set() if by_hand else outdated.intersection(old.conflicts).difference(new.conflicts)
-        tree = _taking(mirror, _taking(mirror, tree, resolved.tree, clashing), new.tree, moot)
+        tree = _taking(mirror, tree, resolved.tree, clashing)
+        if moot:
+            tree = _taking(mirror, tree, new.tree, moot)
         conflicts |= outdated - moot
     return tree if conflicts <= set(marked(mirror, start, tree)) else None
 

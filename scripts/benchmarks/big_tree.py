@@ -32,7 +32,8 @@ def measure(bench: Bench) -> None:
         return time.perf_counter() - began
 
     print(f"a run of one agent, from cold: {ours(1):.1f} s")
-    for name, bench.model.script in (("a tool", write_one_file), ("a command", run_one_command)):
+    for name, script in (("a tool", write_one_file), ("a command", run_one_command)):
+        bench.model.script = script
         one, more, plain = linux.medians(lambda: ours(1), lambda: ours(1 + MORE), fresh)
         each = (more - one) / MORE
         ratio = f"{plain / each:.1f}x as fast as a fresh add and remove, at {plain:.1f} s"
